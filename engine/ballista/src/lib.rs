@@ -1,0 +1,1 @@
+//! One spillring runtime in each Ballista executor.

@@ -1,0 +1,3 @@
+//! The `spillring` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Puts a DataFusion context on a spillring runtime.

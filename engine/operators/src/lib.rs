@@ -1,0 +1,1 @@
+//! External sort and window operators over Arrow batches.

@@ -1,0 +1,1 @@
+//! An executor-wide IO scheduler on io_uring.
