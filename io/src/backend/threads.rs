@@ -1,0 +1,82 @@
+//! Blocking system calls, for hosts that refuse io_uring.
+//!
+//! Each device has its own workers, so a slow one cannot occupy another's. They take ops straight
+//! from the queue, and one that finds more to do wakes the next.
+
+use std::io;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use parking_lot::MutexGuard;
+
+use super::priority::spawn_io_thread;
+use crate::device::Shared;
+use crate::op::Op;
+
+pub(crate) const MAX_WORKERS: usize = 8;
+
+/// Shared by a device's threads. When the last is gone, however it went, no buffer is in the kernel.
+pub(super) struct Crew(pub(super) Arc<Shared>);
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        self.0.abandon();
+    }
+}
+
+/// One worker's place in the crew. If it dies, the op that it held is lost, so all must stop.
+struct Worker(Arc<Crew>);
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.0.0.stop();
+    }
+}
+
+pub(crate) fn start(
+    device: &Arc<Shared>,
+    workers: usize,
+    threads: &mut Vec<JoinHandle<()>>,
+) -> io::Result<()> {
+    let crew = Arc::new(Crew(Arc::clone(device)));
+    for _ in 0..workers {
+        let worker = Worker(Arc::clone(&crew));
+        threads.push(spawn_io_thread(move || worker.run())?);
+    }
+    Ok(())
+}
+
+impl Worker {
+    fn run(self) {
+        let device = &self.0.0;
+        while let Some(mut op) = wait_for_op(device) {
+            op.run_blocking();
+            device.complete(op);
+        }
+    }
+}
+
+/// Returns `None` once the device has stopped.
+fn wait_for_op(device: &Shared) -> Option<Op> {
+    let mut queue = device.lock();
+    while !queue.is_stopped() {
+        let now = device.now();
+        let op = queue.next(now);
+        let outbox = queue.take_outbox();
+        if op.is_some() {
+            let has_more = queue.may_have_next();
+            drop(queue);
+            if has_more {
+                device.wake();
+            }
+            outbox.deliver();
+            return op;
+        } else if outbox.is_empty() {
+            let opening = queue.next_opening(now);
+            device.sleep(&mut queue, opening);
+        } else {
+            MutexGuard::unlocked(&mut queue, || outbox.deliver());
+        }
+    }
+    None
+}

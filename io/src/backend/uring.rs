@@ -1,0 +1,281 @@
+//! The ring: one thread, and one system call to submit a round's ops and wait for the next event.
+//!
+//! An op stays in `ops` from before its entry is queued until its completion is reaped, and the
+//! thread does not leave, even by a panic, while the kernel has one.
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use io_uring::types::{Fd, Fixed, SubmitArgs, Timespec};
+use io_uring::{IoUring, cqueue, opcode, squeue};
+use rustix::io::Errno;
+use slab::Slab;
+
+use super::RingThread;
+use super::hub::Rounds;
+use crate::file::FileId;
+use crate::op::{FLUSH_FLAGS, Op, Progress, Step, errno_of};
+use crate::{Direction, File};
+
+/// Keeps the rings at 16 KiB, since some kernels charge them to the locked-memory limit.
+const ENTRIES: u32 = 128;
+const FILE_SLOTS: usize = 64;
+/// The cap on the threads that the kernel starts for what it cannot do without blocking.
+const KERNEL_WORKERS: u32 = 8;
+/// The user data of the poll on the hub's bell; that of an op is its key.
+const BELL: u64 = u64::MAX;
+const BACK_OFF: Duration = Duration::from_micros(200);
+
+pub(super) fn start() -> io::Result<RingThread> {
+    Rounds::spawn(open_ring, |ring, rounds| {
+        if let Err(error) = Driver::new(ring, rounds).serve() {
+            tracing::error!(%error, "the ring failed, and the IO scheduler has stopped");
+        }
+    })
+}
+
+/// Sets up a ring and proves it with a round trip, since a sandbox may refuse only the latter.
+pub(super) fn open_ring() -> io::Result<IoUring> {
+    // The flag, from Linux 5.19, saves an interrupt for each completion.
+    let mut ring: IoUring = IoUring::builder()
+        .setup_coop_taskrun()
+        .build(ENTRIES)
+        .or_else(|_| IoUring::new(ENTRIES))?;
+    if !ring.params().is_feature_resource_tagging() {
+        return Err(io::Error::new(
+            io::ErrorKind::Unsupported,
+            "the kernel is older than Linux 5.13",
+        ));
+    }
+    // SAFETY: the entry refers to no memory.
+    unsafe { ring.submission().push(&opcode::Nop::new().build()) }.map_err(io::Error::other)?;
+    rustix::io::retry_on_intr(|| ring.submit_and_wait(1).map_err(|error| errno_of(&error)))?;
+    ring.completion().for_each(drop);
+    Ok(ring)
+}
+
+struct Driver {
+    ring: IoUring,
+    ops: Slab<Op>,
+    /// Keys of ops whose next step is not yet in the submission queue.
+    ready: VecDeque<usize>,
+    /// The ops among the entries that the kernel has not yet taken, and the bell, in their order.
+    unsubmitted: VecDeque<u64>,
+    /// How many ops the kernel has taken and not yet completed.
+    in_kernel: usize,
+    bell_is_armed: bool,
+    /// The registered files, by slot. Empty if the kernel refused the table.
+    files: Vec<Option<FileId>>,
+    rounds: Rounds,
+}
+
+impl Driver {
+    fn new(ring: IoUring, rounds: Rounds) -> Self {
+        // Neither is essential: the depth bounds the workers too, and plain descriptors work.
+        let _ = ring
+            .submitter()
+            .register_iowq_max_workers(&mut [KERNEL_WORKERS; 2]);
+        let has_table = ring.submitter().register_files(&[-1; FILE_SLOTS]).is_ok();
+        Self {
+            ring,
+            ops: Slab::new(),
+            ready: VecDeque::new(),
+            unsubmitted: VecDeque::new(),
+            in_kernel: 0,
+            bell_is_armed: false,
+            files: vec![None; if has_table { FILE_SLOTS } else { 0 }],
+            rounds,
+        }
+    }
+
+    fn serve(mut self) -> io::Result<()> {
+        let mut fresh = Vec::new();
+        loop {
+            let round = self.rounds.collect(&mut fresh);
+            self.ready
+                .extend(fresh.drain(..).map(|op| self.ops.insert(op)));
+            round
+                .closed_files
+                .into_iter()
+                .for_each(|id| self.unregister(id));
+            if round.stopped && self.ops.is_empty() {
+                return Ok(());
+            }
+            self.fill_submission_queue();
+            self.enter(round.timeout)?;
+            self.rounds.mark_awake();
+            self.reap();
+        }
+    }
+
+    fn fill_submission_queue(&mut self) {
+        if !self.bell_is_armed {
+            // A multishot poll fires at every write, so the eventfd need never be read.
+            let poll =
+                opcode::PollAdd::new(Fd(self.rounds.bell().as_raw_fd()), libc::POLLIN as u32);
+            self.bell_is_armed = self.push(poll.multi(true).build(), BELL);
+        }
+        // The completion queue holds twice as many, so it cannot overflow with ops.
+        while self.in_kernel + self.unsubmitted.len() < ENTRIES as usize
+            && let Some(&key) = self.ready.front()
+        {
+            let entry = self.entry_for(key);
+            if !self.push(entry, key as u64) {
+                break;
+            }
+            self.ready.pop_front();
+        }
+    }
+
+    fn push(&mut self, entry: squeue::Entry, user_data: u64) -> bool {
+        // SAFETY: an entry points only into an op's list of spans and into lent buffers. The op
+        // is left alone until its completion is reaped, and the buffers outlive the op.
+        let pushed = unsafe { self.ring.submission().push(&entry.user_data(user_data)) }.is_ok();
+        self.unsubmitted.extend(pushed.then_some(user_data));
+        pushed
+    }
+
+    fn entry_for(&mut self, key: usize) -> squeue::Entry {
+        let op = &self.ops[key];
+        match register(&self.ring, &mut self.files, &op.file) {
+            // The flag turns the descriptor's field into a slot.
+            Some(Fixed(slot)) => entry_for(op, Fd(slot as i32)).flags(squeue::Flags::FIXED_FILE),
+            None => entry_for(op, Fd(op.file.fd().as_raw_fd())),
+        }
+    }
+
+    /// Submits what is queued and sleeps until something completes, or for `timeout`.
+    fn enter(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let entered = match timeout.map(Timespec::from) {
+            Some(timeout) => self
+                .ring
+                .submitter()
+                .submit_with_args(1, &SubmitArgs::new().timespec(&timeout)),
+            None => self.ring.submit_and_wait(1),
+        };
+        let taken = self.unsubmitted.len() - self.ring.submission().len();
+        self.in_kernel += self
+            .unsubmitted
+            .drain(..taken)
+            .filter(|&user_data| user_data != BELL)
+            .count();
+        match entered.as_ref().map_err(errno_of) {
+            Ok(_) | Err(Errno::INTR | Errno::TIME) => Ok(()),
+            // The kernel is short of memory or of room for completions; reaping frees both.
+            Err(Errno::AGAIN | Errno::BUSY | Errno::NOMEM) => {
+                if self.ring.completion().is_empty() {
+                    std::thread::sleep(BACK_OFF);
+                }
+                Ok(())
+            }
+            Err(_) => entered.map(drop),
+        }
+    }
+
+    fn reap(&mut self) {
+        while let Some(completion) = self.next_completion() {
+            let key = completion.user_data() as usize;
+            let result = completion.result();
+            let answer = usize::try_from(result).map_err(|_| Errno::from_raw_os_error(-result));
+            match self.ops[key].advance(answer) {
+                Progress::Again => self.ready.push_back(key),
+                Progress::Done => {
+                    let op = self.ops.remove(key);
+                    Arc::clone(op.file.device()).complete(op);
+                }
+            }
+        }
+    }
+
+    /// The next completion that belongs to an op.
+    fn next_completion(&mut self) -> Option<cqueue::Entry> {
+        loop {
+            let completion = self.ring.completion().next()?;
+            if completion.user_data() != BELL {
+                self.in_kernel -= 1;
+                return Some(completion);
+            }
+            self.bell_is_armed = cqueue::more(completion.flags());
+            if !self.bell_is_armed {
+                // A new poll would fire at once on the rings that were never read.
+                let _ = rustix::io::read(self.rounds.bell(), &mut [0; 8]);
+            }
+        }
+    }
+
+    fn unregister(&mut self, id: FileId) {
+        if let Some(slot) = self.files.iter().position(|&file| file == Some(id)) {
+            // Should this fail, the slot's next file displaces the old one.
+            let _ = self
+                .ring
+                .submitter()
+                .register_files_update(slot as u32, &[-1]);
+            self.files[slot] = None;
+        }
+    }
+}
+
+impl Drop for Driver {
+    /// Waits out the kernel without entering the ring, which may be what failed. Only then does
+    /// `rounds` drop and hand the buffers back.
+    fn drop(&mut self) {
+        while self.in_kernel > 0 {
+            if self.next_completion().is_none() {
+                // Any system call lets the kernel post completions.
+                std::thread::sleep(BACK_OFF);
+            }
+        }
+        // Closing the ring would release its files too, but in the background.
+        let _ = self.ring.submitter().unregister_files();
+    }
+}
+
+/// The file's slot in the ring's table, which saves looking it up for each op, if one can be had.
+fn register(ring: &IoUring, files: &mut [Option<FileId>], file: &File) -> Option<Fixed> {
+    if let Some(slot) = files.iter().position(|&id| id == Some(file.id())) {
+        return Some(Fixed(slot as u32));
+    }
+    let slot = files.iter().position(Option::is_none)?;
+    ring.submitter()
+        .register_files_update(slot as u32, &[file.fd().as_raw_fd()])
+        .ok()?;
+    files[slot] = Some(file.id());
+    Some(Fixed(slot as u32))
+}
+
+fn entry_for(op: &Op, fd: Fd) -> squeue::Entry {
+    let (position, (pages_offset, pages_len)) = (op.position(), op.pages());
+    match (op.step(), op.direction, op.spans()) {
+        (Step::Transfer, Direction::Read, [span]) => {
+            opcode::Read::new(fd, span.start(), span.len() as u32)
+                .offset(position)
+                .build()
+        }
+        (Step::Transfer, Direction::Write, [span]) => {
+            opcode::Write::new(fd, span.start(), span.len() as u32)
+                .offset(position)
+                .build()
+        }
+        (Step::Transfer, Direction::Read, spans) => {
+            opcode::Readv::new(fd, spans.as_ptr().cast(), spans.len() as u32)
+                .offset(position)
+                .build()
+        }
+        (Step::Transfer, Direction::Write, spans) => {
+            opcode::Writev::new(fd, spans.as_ptr().cast(), spans.len() as u32)
+                .offset(position)
+                .build()
+        }
+        (Step::Flush, ..) => opcode::SyncFileRange::new(fd, pages_len as u32)
+            .offset(pages_offset)
+            .flags(FLUSH_FLAGS)
+            .build(),
+        (Step::Evict, ..) => opcode::Fadvise::new(fd, pages_len as _, libc::POSIX_FADV_DONTNEED)
+            .offset(pages_offset)
+            .build(),
+    }
+}

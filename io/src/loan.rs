@@ -1,0 +1,111 @@
+//! A caller's buffer while it is lent to the kernel.
+//!
+//! The buffer is boxed, asked for its bytes once, and then neither moved nor touched until the
+//! loan is repaid. That is why the safe `AsRef` and `AsMut` are all that a buffer needs.
+#![allow(unsafe_code)]
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::NonNull;
+
+use crate::Result;
+
+/// Part of a lent buffer, laid out as the kernel's `iovec`. Valid until its [`Loan`] is repaid.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Span {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: a span is only an address; the buffer that it points into is `Send`.
+unsafe impl Send for Span {}
+
+impl Span {
+    /// Bytes for the kernel to read.
+    pub(crate) fn source<B: AsRef<[u8]>>(buffer: &mut B) -> Self {
+        let bytes = (*buffer).as_ref();
+        Self {
+            start: bytes.as_ptr().cast_mut(),
+            len: bytes.len(),
+        }
+    }
+
+    /// Bytes for the kernel to fill.
+    pub(crate) fn sink<B: AsMut<[u8]>>(buffer: &mut B) -> Self {
+        let bytes = buffer.as_mut();
+        Self {
+            start: bytes.as_mut_ptr(),
+            len: bytes.len(),
+        }
+    }
+
+    pub(crate) fn start(self) -> *mut u8 {
+        self.start
+    }
+
+    pub(crate) fn len(self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn skip(self, bytes: usize) -> Self {
+        assert!(bytes <= self.len);
+        Self {
+            start: self.start.wrapping_add(bytes),
+            len: self.len - bytes,
+        }
+    }
+
+    pub(crate) fn take(self, bytes: usize) -> Self {
+        Self {
+            start: self.start,
+            len: self.len.min(bytes),
+        }
+    }
+}
+
+trait Lender: Send {
+    fn take_back(self: Box<Self>, result: Result<()>);
+}
+
+impl<B: Send, F: FnOnce(Result<()>, B) + Send> Lender for (B, F) {
+    fn take_back(self: Box<Self>, result: Result<()>) {
+        let (buffer, on_done) = *self;
+        on_done(result, buffer);
+    }
+}
+
+/// A buffer and the callback that gets it back. Dropped unpaid, it leaks, which is always sound.
+pub(crate) struct Loan {
+    /// Not a `Box`, since moving one would invalidate a span into a buffer stored inline.
+    lender: NonNull<dyn Lender>,
+    span: Span,
+}
+
+// SAFETY: the loan is the sole owner of the lender, which is `Send`.
+unsafe impl Send for Loan {}
+
+impl Loan {
+    pub(crate) fn new<B: Send + 'static>(
+        buffer: B,
+        span_of: fn(&mut B) -> Span,
+        on_done: impl FnOnce(Result<()>, B) + Send + 'static,
+    ) -> Self {
+        let mut lender = NonNull::from(Box::leak(Box::new((buffer, on_done))));
+        // SAFETY: the allocation was made just above and nothing else refers to it.
+        let span = span_of(unsafe { &mut lender.as_mut().0 });
+        Self { lender, span }
+    }
+
+    pub(crate) fn span(&self) -> Span {
+        self.span
+    }
+
+    /// Hands the buffer back. One caller's panic must not take down everyone's IO, so it ends here.
+    pub(crate) fn repay(self, result: Result<()>) {
+        // SAFETY: the pointer came from a leaked box, and `self` is consumed, so this runs once.
+        let lender = unsafe { Box::from_raw(self.lender.as_ptr()) };
+        if catch_unwind(AssertUnwindSafe(|| lender.take_back(result))).is_err() {
+            tracing::error!("an IO completion callback panicked");
+        }
+    }
+}

@@ -1,0 +1,287 @@
+//! What goes into the device next, and when.
+//!
+//! Background work enters while all that is in flight is priced under the latency goal. Demand
+//! reads have the same allowance again for themselves, so they wait only for what the device
+//! already holds. Background work may always have one op in flight, so it cannot starve.
+
+use std::time::Duration;
+
+use super::fair::{FlowId, Lane, Rank};
+use super::{Place, Queue, RequestId};
+use crate::file::FileId;
+use crate::op::Op;
+use crate::{DeviceKind, Order};
+
+/// Larger requests are split, and merging stops here: an op cannot be overtaken once it is sent.
+const MAX_OP_BYTES: usize = 512 << 10;
+const MAX_OP_PIECES: usize = 64;
+
+/// What the queue needs to know when an op comes back.
+pub(crate) struct Receipt {
+    /// The slot of each request in the op, in file order, and how many of its bytes.
+    pub(super) pieces: Vec<(usize, usize)>,
+    lane: Lane,
+    price: Duration,
+    sent_at: Duration,
+    found_device_idle: bool,
+}
+
+#[derive(Default)]
+pub(super) struct InFlight {
+    /// By lane.
+    ops: [usize; 2],
+    price: [Duration; 2],
+    /// When `busy` was last brought up to date.
+    counted_to: Duration,
+    pub(super) busy: Duration,
+    /// Where the last op ended.
+    head: (FileId, u64),
+    last_lane: Option<Lane>,
+}
+
+impl InFlight {
+    pub(super) fn ops(&self) -> usize {
+        self.ops[0] + self.ops[1]
+    }
+
+    pub(super) fn forget(&mut self) {
+        self.ops = [0; 2];
+    }
+}
+
+impl Queue {
+    /// The next op, if one may enter the device now.
+    pub(crate) fn next(&mut self, now: Duration) -> Option<Op> {
+        if self.stopped || self.by_place.is_empty() {
+            return None;
+        }
+        // Only at depth 1 can the lanes keep each other out, and then they take turns.
+        let lanes = match self.in_flight.last_lane {
+            Some(Lane::Demand) if self.options.depth == 1 => [Lane::Background, Lane::Demand],
+            _ => [Lane::Demand, Lane::Background],
+        };
+        let slot = lanes
+            .into_iter()
+            .find_map(|lane| self.admits(lane).then(|| self.choose(lane, now))?)?;
+        Some(self.send(slot, now))
+    }
+
+    /// When a cap will let through a request that it now holds back.
+    pub(crate) fn next_opening(&self, now: Duration) -> Option<Duration> {
+        if self.throttles.is_empty() || self.stopped {
+            return None;
+        }
+        let openings = self
+            .fair
+            .heads()
+            .filter_map(|(flow, _)| Some(self.throttles[flow.throttle?.0].opens_at()));
+        openings.filter(|&at| at > now).min()
+    }
+
+    /// Whether [`next`](Self::next) is worth calling again.
+    pub(crate) fn may_have_next(&self) -> bool {
+        self.fair
+            .heads()
+            .any(|(flow, _)| self.admits(flow.rank.lane()))
+    }
+
+    /// Whether a request that was just queued or promoted should wake an IO thread. One that nobody
+    /// waits for rides on the next completion, which saves the wake-up and gives it time to merge.
+    pub(crate) fn is_worth_a_wake_up(&self, id: RequestId) -> bool {
+        let rank = self.entries[id.slot].flow.rank;
+        let is_eager = matches!(rank, Rank::Demand | Rank::AwaitedWrite)
+            || self.options.order == Order::Arrival;
+        self.in_flight.ops() == 0
+            || (is_eager && self.admits(rank.lane()))
+            || !self.outbox.is_empty()
+    }
+
+    pub(super) fn is_open(&self, flow: FlowId, now: Duration) -> bool {
+        flow.throttle
+            .is_none_or(|id| self.throttles[id.0].opens_at() <= now)
+    }
+
+    /// How much device time may be in flight.
+    fn allowance(&self) -> Duration {
+        self.options.latency_goal.max(self.estimate.pipeline())
+    }
+
+    fn admits(&self, lane: Lane) -> bool {
+        let (InFlight { ops, price, .. }, depth) = (&self.in_flight, self.options.depth);
+        if self.in_flight.ops() >= depth {
+            return false;
+        }
+        if self.options.order == Order::Arrival || ops[lane as usize] == 0 {
+            return true;
+        }
+        let priced = match lane {
+            Lane::Demand => price[lane as usize],
+            Lane::Background => price[0] + price[1],
+        };
+        // The last place in the device is kept for the other lane.
+        ops[lane as usize] + 1 < depth && priced < self.allowance()
+    }
+
+    fn choose(&mut self, lane: Lane, now: Duration) -> Option<usize> {
+        match (self.options.order, self.options.kind) {
+            (Order::Arrival, _) => {
+                let open = self
+                    .fair
+                    .heads()
+                    .filter(|&(flow, _)| self.is_open(flow, now));
+                open.map(|(_, oldest)| oldest)
+                    .min()
+                    .map(|oldest| oldest.slot)
+            }
+            (Order::Scheduled, DeviceKind::Ssd) => self.next_in_turn(lane, now),
+            (Order::Scheduled, DeviceKind::Hdd) => self.next_in_sweep(lane, now),
+        }
+    }
+
+    pub(super) fn next_in_turn(&mut self, lane: Lane, now: Duration) -> Option<usize> {
+        let throttles = &self.throttles;
+        let is_open = |flow: FlowId| {
+            flow.throttle
+                .is_none_or(|id| throttles[id.0].opens_at() <= now)
+        };
+        self.fair.next(lane, is_open).map(|request| request.slot)
+    }
+
+    /// The request in `slot` and the queued ones that follow it without a gap, as far as one op goes.
+    fn gather(&self, slot: usize) -> Vec<(usize, usize)> {
+        let start = self.entries[slot].place();
+        let mut len = self.entries[slot].unsent_bytes().min(MAX_OP_BYTES);
+        let mut pieces = vec![(slot, len)];
+        while self.options.order == Order::Scheduled && pieces.len() < MAX_OP_PIECES {
+            let end = Place {
+                offset: start.offset + len as u64,
+                ..start
+            };
+            let Some((_, &next)) = self.by_place.range((end, 0)..=(end, u64::MAX)).next() else {
+                break;
+            };
+            let next_len = self.entries[next].unsent_bytes();
+            if len + next_len > MAX_OP_BYTES {
+                break;
+            }
+            pieces.push((next, next_len));
+            len += next_len;
+        }
+        pieces
+    }
+
+    fn send(&mut self, slot: usize, now: Duration) -> Op {
+        let first = &self.entries[slot];
+        let (place, file, throttle) = (
+            first.place(),
+            first.target.file.clone(),
+            first.flow.throttle,
+        );
+        let pieces = self.gather(slot);
+        let len = pieces.iter().map(|&(_, len)| len).sum();
+        let price = self.price(place, len);
+        let share_of = |piece: usize| price.mul_f64(piece as f64 / len as f64);
+        let spans = pieces
+            .iter()
+            .map(|&(slot, len)| self.take_piece(slot, len, share_of(len), now))
+            .collect();
+
+        let end = Place {
+            offset: place.offset + len as u64,
+            ..place
+        };
+        if let Some(id) = throttle {
+            self.throttles[id.0].charge(len, now);
+        }
+        self.sweep.moved_to(end, price);
+        self.count_busy_time(now);
+        self.operations += 1;
+        let in_flight = &mut self.in_flight;
+        let receipt = Receipt {
+            pieces,
+            lane: place.lane,
+            price,
+            sent_at: now,
+            found_device_idle: in_flight.ops() == 0,
+        };
+        in_flight.ops[place.lane as usize] += 1;
+        in_flight.price[place.lane as usize] += price;
+        in_flight.head = (end.file, end.offset);
+        in_flight.last_lane = Some(place.lane);
+        Op::new(file, place.direction, place.offset, spans, receipt)
+    }
+
+    fn price(&self, place: Place, len: usize) -> Duration {
+        let model = self.estimate.model();
+        let needs_no_seek = self.options.kind == DeviceKind::Hdd
+            && self.in_flight.head == (place.file, place.offset);
+        match needs_no_seek {
+            true => model.transfer_cost(place.direction, len),
+            false => model.cost(place.direction, len),
+        }
+    }
+
+    /// Marks the next `len` bytes of a request as sent, and bills its client.
+    fn take_piece(
+        &mut self,
+        slot: usize,
+        len: usize,
+        price: Duration,
+        now: Duration,
+    ) -> crate::loan::Span {
+        let entry = &self.entries[slot];
+        entry.client.charge(price);
+        self.fair.charge(entry.flow, price);
+        let span = entry.loan.span().skip(entry.sent_bytes).take(len);
+        if len == entry.unsent_bytes() {
+            self.unlink(slot);
+        } else {
+            let place = entry.place();
+            self.by_place.remove(&(place, entry.serial));
+            self.by_place.insert(
+                (
+                    Place {
+                        offset: place.offset + len as u64,
+                        ..place
+                    },
+                    entry.serial,
+                ),
+                slot,
+            );
+        }
+        let entry = &mut self.entries[slot];
+        entry.sent_bytes += len;
+        entry.pieces_in_device += 1;
+        entry.started_at.get_or_insert(now);
+        span
+    }
+
+    /// Takes a finished op off the device's account, and learns from it.
+    pub(super) fn settle(&mut self, op: &Op, now: Duration) {
+        let Receipt {
+            lane,
+            price,
+            sent_at,
+            found_device_idle,
+            ..
+        } = op.receipt;
+        let backlogged = !self.by_place.is_empty() && !self.admits(lane);
+        self.count_busy_time(now);
+        self.in_flight.ops[lane as usize] -= 1;
+        self.in_flight.price[lane as usize] -= price;
+        if found_device_idle {
+            self.estimate.observe_lone(now.saturating_sub(sent_at));
+        }
+        self.estimate
+            .observe_op(op.direction, price, backlogged, self.allowance());
+    }
+
+    fn count_busy_time(&mut self, now: Duration) {
+        let elapsed = now.saturating_sub(self.in_flight.counted_to);
+        self.in_flight.counted_to += elapsed;
+        if self.in_flight.ops() > 0 {
+            self.in_flight.busy += elapsed;
+            self.estimate.observe_busy(elapsed);
+        }
+    }
+}

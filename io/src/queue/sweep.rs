@@ -1,0 +1,85 @@
+//! The order of requests on a disk that seeks.
+//!
+//! Fair sharing decides whose run is next. A run then goes up through that client's requests, and
+//! anybody's that need no seek, until its time is spent. It starts where the last one ended, or
+//! at the client's oldest request if that is overdue.
+
+use std::time::Duration;
+
+use super::fair::{FlowId, Lane};
+use super::{Place, Queue};
+
+/// The device time of a run, by lane. Ten seeks' worth keeps the disk streaming nine tenths of the time.
+const RUN: [Duration; 2] = [Duration::from_millis(30), Duration::from_millis(100)];
+/// How long a request may be passed over for nearer ones, by lane.
+const DEADLINE: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(2)];
+
+#[derive(Default)]
+pub(super) struct Sweep {
+    /// By lane.
+    runs: [Run; 2],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Run {
+    owner: Option<FlowId>,
+    cursor: Option<Place>,
+    time_left: Duration,
+}
+
+impl Sweep {
+    pub(super) fn moved_to(&mut self, end: Place, price: Duration) {
+        let run = &mut self.runs[end.lane as usize];
+        run.cursor = Some(end);
+        run.time_left = run.time_left.saturating_sub(price);
+    }
+}
+
+impl Queue {
+    pub(super) fn next_in_sweep(&mut self, lane: Lane, now: Duration) -> Option<usize> {
+        let Run {
+            owner,
+            cursor,
+            time_left,
+        } = self.sweep.runs[lane as usize];
+        if !time_left.is_zero()
+            && let Some(slot) = owner
+                .zip(cursor)
+                .and_then(|(owner, cursor)| self.next_above(cursor, owner, now))
+        {
+            return Some(slot);
+        }
+        let oldest = self.next_in_turn(lane, now)?;
+        let (owner, queued_at) = (self.entries[oldest].flow, self.entries[oldest].queued_at);
+        self.sweep.runs[lane as usize] = Run {
+            owner: Some(owner),
+            cursor,
+            time_left: RUN[lane as usize],
+        };
+        if now.saturating_sub(queued_at) > DEADLINE[lane as usize] {
+            return Some(oldest);
+        }
+        let lowest = || {
+            self.by_place
+                .values()
+                .copied()
+                .find(|&slot| self.entries[slot].flow == owner)
+        };
+        cursor
+            .and_then(|cursor| self.next_above(cursor, owner, now))
+            .or_else(lowest)
+    }
+
+    /// The first request from `cursor` on that is `owner`'s, or that is right at the cursor.
+    fn next_above(&self, cursor: Place, owner: FlowId, now: Duration) -> Option<usize> {
+        let mut above = self
+            .by_place
+            .range((cursor, 0)..)
+            .take_while(|((place, _), _)| place.lane == cursor.lane);
+        let (_, &slot) = above.find(|&(&(place, _), &slot)| {
+            let flow = self.entries[slot].flow;
+            (flow == owner || place == cursor) && self.is_open(flow, now)
+        })?;
+        Some(slot)
+    }
+}
