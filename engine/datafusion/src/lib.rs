@@ -1,1 +1,5 @@
 //! Puts a DataFusion context on a spillring runtime.
+
+mod scan;
+
+pub use scan::ParquetTable;

@@ -1,0 +1,114 @@
+//! The page buffers of one reader. They are reused, which spares the zeroing and the page faults
+//! of fresh memory, and they are counted in the session's memory pool.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::execution::memory_pool::MemoryReservation;
+use parking_lot::Mutex;
+use parquet::errors::Result;
+
+/// More idle buffers than this are freed, the oldest first.
+const MAX_IDLE_BYTES: usize = 3 << 20;
+
+pub(in crate::scan) struct Buffers(Mutex<State>);
+
+struct State {
+    idle: VecDeque<Vec<u8>>,
+    /// All buffers, idle or lent.
+    allocated_bytes: usize,
+    expected_bytes: usize,
+    /// The greater of the two above.
+    reservation: MemoryReservation,
+}
+
+impl Buffers {
+    pub fn new(reservation: MemoryReservation) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(State {
+            idle: VecDeque::new(),
+            allocated_bytes: 0,
+            expected_bytes: 0,
+            reservation,
+        })))
+    }
+
+    pub fn try_reserve(&self, bytes: usize) -> bool {
+        self.0.lock().reservation.try_resize(bytes).is_ok()
+    }
+
+    /// Keeps at least this much reserved, which also covers what decoders hold beside pages.
+    pub fn expect(&self, bytes: usize) {
+        let mut state = self.0.lock();
+        state.expected_bytes = bytes;
+        state.settle(MAX_IDLE_BYTES);
+    }
+
+    pub fn free_idle(&self) {
+        self.0.lock().settle(0);
+    }
+
+    /// Lends `len` bytes that `write` has filled. They come back when the result is dropped.
+    pub fn fill(
+        self: &Arc<Self>,
+        len: usize,
+        write: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Bytes> {
+        let mut loan = Loan {
+            buffer: self.0.lock().take(len),
+            len,
+            owner: Arc::clone(self),
+        };
+        write(&mut loan.buffer[..len])?;
+        Ok(Bytes::from_owner(loan))
+    }
+}
+
+impl State {
+    fn take(&mut self, len: usize) -> Vec<u8> {
+        let fitting = self.idle.iter().enumerate();
+        let fitting = fitting.filter(|(_, buffer)| (len..=2 * len).contains(&buffer.len()));
+        let best = fitting
+            .min_by_key(|(_, buffer)| buffer.len())
+            .map(|(at, _)| at);
+        best.and_then(|at| self.idle.remove(at)).unwrap_or_else(|| {
+            // The next page of the column is rarely much longer.
+            let padded = len + len / 32;
+            self.allocated_bytes += padded;
+            self.settle(MAX_IDLE_BYTES);
+            vec![0; padded]
+        })
+    }
+
+    fn settle(&mut self, max_idle_bytes: usize) {
+        let mut idle_bytes: usize = self.idle.iter().map(Vec::len).sum();
+        while idle_bytes > max_idle_bytes
+            && let Some(oldest) = self.idle.pop_front()
+        {
+            idle_bytes -= oldest.len();
+            self.allocated_bytes -= oldest.len();
+        }
+        self.reservation
+            .resize(self.allocated_bytes.max(self.expected_bytes));
+    }
+}
+
+struct Loan {
+    buffer: Vec<u8>,
+    len: usize,
+    owner: Arc<Buffers>,
+}
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        &self.buffer[..self.len]
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let mut state = self.owner.0.lock();
+        state.idle.push_back(std::mem::take(&mut self.buffer));
+        state.settle(MAX_IDLE_BYTES);
+    }
+}

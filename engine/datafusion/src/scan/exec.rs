@@ -1,0 +1,269 @@
+//! The scan as a node of a plan: how many readers it runs, and which rows each one gets.
+//!
+//! An unordered scan has a reader for each partition, and they take row groups from one queue,
+//! so they finish together and any but the first can stay shut when memory is short. A scan that
+//! is ordered, or has one row group, has one partition, and its threads divide the columns.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::Session;
+use datafusion::common::Statistics;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::coop::cooperative;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::projection::{ProjectionExec, all_alias_free_columns};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+};
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+
+use super::file::RowGroup;
+use super::reader::{self, Reader};
+use super::{order, statistics};
+
+/// Below this size, a second thread costs more than it saves.
+const PARALLEL_BYTES: usize = 1 << 20;
+
+/// Reads row groups of Parquet files in bounded memory.
+#[derive(Debug)]
+pub(crate) struct ParquetScanExec {
+    groups: Arc<[RowGroup]>,
+    limit: Option<usize>,
+    /// The threads among which a lone partition divides its columns.
+    lanes: usize,
+    /// What one reader holds.
+    reader_bytes: usize,
+    statistics: Arc<Statistics>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+    run: Mutex<Run>,
+}
+
+/// One execution of the plan. A partition that starts a second time begins the next.
+#[derive(Debug, Default)]
+struct Run {
+    started: Vec<usize>,
+    queue: Arc<Queue>,
+}
+
+#[derive(Debug, Default)]
+struct Queue {
+    next_group: AtomicUsize,
+    readers: AtomicUsize,
+}
+
+impl ParquetScanExec {
+    /// With a `limit`, the scan yields at least that many of the first rows.
+    pub(super) fn new(
+        mut groups: Vec<RowGroup>,
+        schema: SchemaRef,
+        limit: Option<usize>,
+        session: &dyn Session,
+    ) -> Self {
+        if let Some(mut wanted) = limit {
+            groups.retain(|group| {
+                let needed = wanted > 0;
+                wanted = wanted.saturating_sub(group.rows());
+                needed
+            });
+        }
+        let statistics = statistics::summarize(&groups, &schema);
+        let orderings = order::orderings(&groups, &schema);
+        let allowance = reader::allowance(session.runtime_env());
+        let reader_bytes = reader::held_bytes(&groups, &schema, allowance);
+
+        let bytes = statistics.total_byte_size.get_value().copied().unwrap_or(0);
+        let threads = if bytes < PARALLEL_BYTES || limit.is_some() {
+            1
+        } else {
+            session.config().target_partitions().max(1)
+        };
+        let partitions = if orderings.is_empty() {
+            threads
+                .min(groups.len())
+                .min(allowance / reader_bytes)
+                .max(1)
+        } else {
+            1
+        };
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new_with_orderings(schema, orderings),
+            Partitioning::UnknownPartitioning(partitions),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Self {
+            groups: groups.into(),
+            limit,
+            lanes: if partitions == 1 { threads } else { 1 },
+            reader_bytes,
+            statistics: Arc::new(statistics),
+            properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
+            metrics: ExecutionPlanMetricsSet::new(),
+            run: Mutex::default(),
+        }
+    }
+
+    /// The same scan, not yet started.
+    fn copy(&self) -> Self {
+        Self {
+            groups: Arc::clone(&self.groups),
+            statistics: Arc::clone(&self.statistics),
+            properties: Arc::clone(&self.properties),
+            metrics: ExecutionPlanMetricsSet::new(),
+            run: Mutex::default(),
+            ..*self
+        }
+    }
+
+    fn partitions(&self) -> usize {
+        self.properties.partitioning.partition_count()
+    }
+
+    fn join_run(&self, partition: usize) -> Arc<Queue> {
+        let mut run = self.run.lock();
+        if run.started.contains(&partition) {
+            *run = Run::default();
+        }
+        run.started.push(partition);
+        Arc::clone(&run.queue)
+    }
+}
+
+impl ExecutionPlan for ParquetScanExec {
+    fn name(&self) -> &str {
+        "ParquetScanExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(self.copy()))
+    }
+
+    fn try_swapping_with_projection(
+        &self,
+        projection: &ProjectionExec,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        if !all_alias_free_columns(projection.expr()) {
+            return Ok(None);
+        }
+        let schema = projection.schema();
+        let orderings = order::orderings(&self.groups, &schema);
+        let equivalences =
+            EquivalenceProperties::new_with_orderings(projection.schema(), orderings);
+        let properties = PlanProperties::clone(&self.properties).with_eq_properties(equivalences);
+        Ok(Some(Arc::new(Self {
+            reader_bytes: reader::held_bytes(&self.groups, &schema, self.reader_bytes),
+            statistics: Arc::new(statistics::summarize(&self.groups, &schema)),
+            properties: Arc::new(properties),
+            ..self.copy()
+        })))
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let reader = Reader::new(self.schema(), &context, self.limit);
+        let groups = Arc::clone(&self.groups);
+        let options = &context.session_config().options().execution;
+        let mut batches = if self.partitions() == 1 {
+            let lanes = self.lanes;
+            stream::once(async move { reader.read_in_lanes(groups, lanes) })
+                .flatten()
+                .boxed()
+        } else if options.enable_file_stream_work_stealing {
+            let (queue, bytes) = (self.join_run(partition), self.reader_bytes);
+            let open = async move {
+                let first = queue.readers.fetch_add(1, Ordering::Relaxed) == 0;
+                let admitted = first || reader.try_reserve(bytes);
+                let take = move || {
+                    groups
+                        .get(queue.next_group.fetch_add(1, Ordering::Relaxed))
+                        .cloned()
+                };
+                stream::iter(admitted.then(|| reader.read(std::iter::from_fn(take)))).flatten()
+            };
+            stream::once(open).flatten().boxed()
+        } else {
+            // The other partitions may run in other processes.
+            let mine = (partition..groups.len()).step_by(self.partitions());
+            reader.read(mine.map(move |index| groups[index].clone()))
+        };
+
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
+        let measured = stream::poll_fn(move |cx| {
+            let _timer = metrics.elapsed_compute().timer();
+            metrics.record_poll(batches.poll_next_unpin(cx))
+        });
+        let stream = RecordBatchStreamAdapter::new(self.schema(), measured);
+        Ok(Box::pin(cooperative(stream)))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        Ok(match args.partition() {
+            Some(_) if self.partitions() > 1 => Arc::new(Statistics::new_unknown(&self.schema())),
+            _ => Arc::clone(&self.statistics),
+        })
+    }
+}
+
+impl DisplayAs for ParquetScanExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        if format == DisplayFormatType::TreeRender {
+            return write!(f, "row_groups={}", self.groups.len());
+        }
+        let schema = self.schema();
+        let names: Vec<_> = schema.fields().iter().map(|f| f.name().as_str()).collect();
+        write!(
+            f,
+            "ParquetScanExec: columns=[{}], row_groups={}, partitions={}",
+            names.join(", "),
+            self.groups.len(),
+            self.partitions()
+        )?;
+        match self.properties.output_ordering() {
+            Some(ordering) => write!(f, ", ordering=[{ordering}]"),
+            None => Ok(()),
+        }
+    }
+}

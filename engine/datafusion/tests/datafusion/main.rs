@@ -1,0 +1,3 @@
+//! Tests of DataFusion on a spillring runtime.
+
+mod scan;
