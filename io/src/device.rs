@@ -4,6 +4,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -16,7 +17,8 @@ use crate::op::Op;
 use crate::queue::{Queue, RequestId};
 use crate::request::Target;
 use crate::{
-    Client, CostModel, DeviceKind, DeviceOptions, DeviceStats, Error, Result, Volume, VolumeOptions,
+    Client, CostModel, DeviceKind, DeviceOptions, DeviceStats, Error, Pace, Result, Volume,
+    VolumeOptions,
 };
 
 /// A disk with a queue of its own, made by [`Scheduler::add_device`](crate::Scheduler::add_device).
@@ -44,6 +46,11 @@ impl Device {
         self.0.lock().cost_model()
     }
 
+    /// Whether this is a [`SimulatedDisk`](crate::SimulatedDisk), which a report of its speed should say.
+    pub fn is_simulated(&self) -> bool {
+        self.0.is_simulated()
+    }
+
     /// A snapshot of the device's counts and latencies.
     pub fn stats(&self) -> DeviceStats {
         self.0.lock().stats()
@@ -54,19 +61,24 @@ pub(crate) struct Shared {
     name: String,
     kind: DeviceKind,
     queue: Mutex<Queue>,
+    /// `None` for a real device.
+    pace: Option<Pace>,
     epoch: Instant,
+    virtual_nanos: AtomicU64,
     /// The ring thread that serves the device; without one, its own threads wait on `work`.
     hub: Option<Arc<Hub>>,
     work: Condvar,
 }
 
 impl Shared {
-    pub(crate) fn new(options: DeviceOptions, hub: Option<Arc<Hub>>) -> Self {
+    pub(crate) fn new(options: DeviceOptions, hub: Option<Arc<Hub>>, pace: Option<Pace>) -> Self {
         Self {
             name: options.name.clone(),
             kind: options.kind,
             queue: Mutex::new(Queue::new(options)),
+            pace,
             epoch: Instant::now(),
+            virtual_nanos: AtomicU64::new(0),
             hub,
             work: Condvar::new(),
         }
@@ -77,7 +89,22 @@ impl Shared {
     }
 
     pub(crate) fn now(&self) -> Duration {
-        self.epoch.elapsed()
+        match self.pace {
+            None | Some(Pace::RealTime) => self.epoch.elapsed(),
+            Some(Pace::Virtual | Pace::Stepped) => {
+                Duration::from_nanos(self.virtual_nanos.load(Ordering::Relaxed))
+            }
+        }
+    }
+
+    /// Moves a virtual clock forward to `time`.
+    pub(crate) fn advance_clock(&self, time: Duration) {
+        self.virtual_nanos
+            .fetch_max(time.as_nanos() as u64, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.pace.is_some()
     }
 
     pub(crate) fn has_room(&self, client: &Client, target: &Target, waker: Option<&Waker>) -> bool {

@@ -55,7 +55,18 @@ impl File {
     /// Reserves a range on disk and extends the file over it, so that writes there neither run out
     /// of space nor serialise. Where the file system cannot, does nothing. Blocks the thread.
     pub fn preallocate(&self, offset: u64, len: u64) -> Result<()> {
-        self.fallocate("extend", FallocateFlags::empty(), offset, len)
+        // A simulated file is in memory, so it is extended but left sparse.
+        let skipped = if self.device().is_simulated() {
+            len.saturating_sub(1)
+        } else {
+            0
+        };
+        self.fallocate(
+            "extend",
+            FallocateFlags::empty(),
+            offset.saturating_add(skipped),
+            len - skipped,
+        )
     }
 
     /// Gives a range back to the file system, or where that cannot be done, does nothing. Blocks the thread.

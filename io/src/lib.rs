@@ -31,6 +31,7 @@
 
 mod aligned;
 mod backend;
+mod calibrate;
 mod client;
 mod cost;
 mod device;
@@ -47,7 +48,9 @@ mod transfer;
 mod volume;
 
 pub use aligned::AlignedBuf;
+pub use backend::simulated::{Fault, Pace, SimulatedDisk, Simulation};
 pub use backend::{Backend, BackendStatus, probe_ring};
+pub use calibrate::calibrate;
 pub use client::Client;
 pub use cost::{CostModel, Direction};
 pub use device::Device;

@@ -6,6 +6,7 @@
 //! The spans of an op stay valid until it is handed back to its queue, or the queue is abandoned.
 #![allow(unsafe_code)]
 
+use std::borrow::Cow;
 use std::io;
 use std::num::NonZeroU64;
 use std::os::fd::AsRawFd;
@@ -112,6 +113,10 @@ impl Op {
         &self.spans
     }
 
+    pub(crate) fn remaining_bytes(&self) -> usize {
+        self.spans.iter().map(|span| span.len()).sum()
+    }
+
     /// The offset and length of the whole pages that the transfer touched.
     pub(crate) fn pages(&self) -> (u64, u64) {
         let page = rustix::param::page_size() as u64;
@@ -153,36 +158,39 @@ impl Op {
 
     /// Performs the current step with a blocking system call.
     pub(crate) fn perform(&self) -> Result<usize, Errno> {
-        let fd = self.file.fd().as_raw_fd();
-        let (pages_offset, pages_len) = self.pages();
-        let answer = match self.step {
-            Step::Transfer => {
-                let call = match self.direction {
-                    Direction::Read => libc::preadv,
-                    Direction::Write => libc::pwritev,
+        let (fd, (offset, len)) = (self.file.fd(), self.pages());
+        match self.step {
+            Step::Transfer => self.transfer_at(self.position(), usize::MAX),
+            Step::Flush => {
+                // SAFETY: the call takes no pointer.
+                let answer = unsafe {
+                    libc::sync_file_range(fd.as_raw_fd(), offset as _, len as _, FLUSH_FLAGS)
                 };
-                // SAFETY: spans are laid out as iovecs and are valid while the op is out of its
-                // queue; those of a read came from an exclusive borrow.
-                unsafe {
-                    call(
-                        fd,
-                        self.spans.as_ptr().cast(),
-                        self.spans.len() as _,
-                        self.position() as _,
-                    )
-                }
+                checked(answer as isize)
             }
-            // SAFETY: the call takes no pointer.
-            Step::Flush => unsafe {
-                libc::sync_file_range(fd, pages_offset as _, pages_len as _, FLUSH_FLAGS) as isize
-            },
             Step::Evict => {
-                let len = NonZeroU64::new(pages_len);
-                return rustix::fs::fadvise(self.file.fd(), pages_offset, len, Advice::DontNeed)
-                    .map(|()| 0);
+                rustix::fs::fadvise(fd, offset, NonZeroU64::new(len), Advice::DontNeed).map(|()| 0)
             }
+        }
+    }
+
+    /// Moves up to `limit` of the remaining bytes to or from `position`, with a blocking system call.
+    pub(crate) fn transfer_at(&self, position: u64, mut limit: usize) -> Result<usize, Errno> {
+        let mut spans = Cow::Borrowed(self.spans());
+        if limit < self.remaining_bytes() {
+            for span in spans.to_mut() {
+                *span = span.take(limit);
+                limit -= span.len();
+            }
+        }
+        let call = match self.direction {
+            Direction::Read => libc::preadv,
+            Direction::Write => libc::pwritev,
         };
-        usize::try_from(answer).map_err(|_| errno_of(&io::Error::last_os_error()))
+        let fd = self.file.fd().as_raw_fd();
+        // SAFETY: spans are laid out as iovecs and are valid while the op is out of its queue;
+        // those of a read came from an exclusive borrow.
+        checked(unsafe { call(fd, spans.as_ptr().cast(), spans.len() as _, position as _) })
     }
 
     /// Performs every step with blocking system calls.
@@ -219,6 +227,10 @@ impl Op {
         self.failure = Some(failure);
         Progress::Done
     }
+}
+
+fn checked(answer: isize) -> Result<usize, Errno> {
+    usize::try_from(answer).map_err(|_| errno_of(&io::Error::last_os_error()))
 }
 
 pub(crate) fn errno_of(error: &io::Error) -> Errno {

@@ -56,7 +56,7 @@ pub struct DeviceOptions {
 }
 
 impl DeviceOptions {
-    const MAX_DEPTH: usize = 256;
+    const MAX_DEPTH: usize = 64;
 
     /// The defaults for a kind of device. The name appears in statistics and spans.
     pub fn new(name: impl Into<String>, kind: DeviceKind) -> Self {
@@ -65,7 +65,7 @@ impl DeviceOptions {
             kind,
             cost_model: kind.cost_model(),
             latency_goal: kind.latency_goal(),
-            depth: 64,
+            depth: Self::MAX_DEPTH,
             queue_limit: 256,
             order: Order::default(),
         }
@@ -85,7 +85,8 @@ impl DeviceOptions {
         self
     }
 
-    /// Sets the most operations in the device at once, however cheap: 1 to 256, by default 64.
+    /// Sets the most operations in the device at once, however cheap: from 1 to the default, 64.
+    /// The threads back end stops at 8, and `tokio-uring` at 16.
     #[must_use]
     pub fn with_depth(mut self, depth: usize) -> Self {
         self.depth = depth;
@@ -112,7 +113,7 @@ impl DeviceOptions {
         } else if self.latency_goal.is_zero() || self.latency_goal > Duration::from_secs(60) {
             "its latency goal must be above zero and at most a minute"
         } else if !(1..=Self::MAX_DEPTH).contains(&self.depth) {
-            "its depth must be from 1 to 256"
+            "its depth must be from 1 to 64"
         } else if self.queue_limit == 0 {
             "its queue limit must be above zero"
         } else {

@@ -7,7 +7,10 @@ use parking_lot::Mutex;
 
 use crate::backend::{self, Hub, threads};
 use crate::device::Shared;
-use crate::{Backend, BackendStatus, Device, DeviceOptions, DeviceStats, Error, Result};
+use crate::{
+    Backend, BackendStatus, Device, DeviceOptions, DeviceStats, Error, Result, SimulatedDisk,
+    Simulation,
+};
 
 /// Serves the queues of an executor's devices. Make one for the process.
 ///
@@ -19,6 +22,7 @@ pub struct Scheduler {
     /// `None` on the threads back end.
     hub: Option<Arc<Hub>>,
     devices: Mutex<Vec<Device>>,
+    simulated: Mutex<Vec<SimulatedDisk>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
@@ -31,6 +35,7 @@ impl Scheduler {
             status,
             hub,
             devices: Mutex::default(),
+            simulated: Mutex::default(),
             threads: Mutex::new(Vec::from_iter(thread)),
         })
     }
@@ -43,11 +48,9 @@ impl Scheduler {
     /// Adds a queue. Folders on one disk should share one, since they share its time.
     pub fn add_device(&self, mut options: DeviceOptions) -> Result<Device> {
         options.validate()?;
-        if self.hub.is_none() {
-            options.depth = options.depth.min(threads::MAX_WORKERS);
-        }
+        options.depth = options.depth.min(self.status.running().max_depth());
         let depth = options.depth;
-        let device = Arc::new(Shared::new(options, self.hub.clone()));
+        let device = Arc::new(Shared::new(options, self.hub.clone(), None));
         match &self.hub {
             Some(hub) => hub.attach(&device),
             None => threads::start(&device, depth, &mut self.threads.lock()).map_err(|source| {
@@ -61,6 +64,25 @@ impl Scheduler {
         Ok(Device(device))
     }
 
+    /// Adds a queue with a simulated disk behind it, whichever back end serves the real ones.
+    pub fn add_simulated_device(
+        &self,
+        options: DeviceOptions,
+        simulation: Simulation,
+    ) -> Result<SimulatedDisk> {
+        options.validate()?;
+        let device = Device(Arc::new(Shared::new(options, None, Some(simulation.pace))));
+        let disk = SimulatedDisk::new(device.clone(), &simulation);
+        let thread = disk.start().map_err(|source| Error::Unavailable {
+            backend: Backend::Threads,
+            source,
+        })?;
+        self.threads.lock().extend(thread);
+        self.simulated.lock().push(disk.clone());
+        self.devices.lock().push(device);
+        Ok(disk)
+    }
+
     /// A snapshot of every device, in the order in which they were added.
     pub fn stats(&self) -> Vec<DeviceStats> {
         self.devices.lock().iter().map(Device::stats).collect()
@@ -72,6 +94,10 @@ impl Drop for Scheduler {
         for device in self.devices.get_mut() {
             device.0.stop();
         }
+        self.simulated
+            .get_mut()
+            .iter()
+            .for_each(SimulatedDisk::power_off);
         if let Some(hub) = &self.hub {
             hub.stop();
         }

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
+use rustix::fs::{AtFlags, MemfdFlags, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 
 use crate::aligned::MAX_ALIGNMENT;
@@ -14,6 +14,9 @@ use crate::device::Shared;
 use crate::file::disable_read_ahead;
 use crate::queue::{Throttle, ThrottleId};
 use crate::{AlignedBuf, Error, File, Result};
+
+/// The sector size of a simulated disk, which is as strict about it as a real one.
+pub(crate) const SIMULATED_ALIGNMENT: usize = 512;
 
 /// The settings of a [`Volume`].
 #[derive(Clone, Debug)]
@@ -84,9 +87,12 @@ impl Volume {
                 "the bandwidth and IOPS caps of {folder} must be above zero"
             )));
         }
-        create_anonymous(&folder, OFlags::empty())
-            .map_err(|errno| Error::io("create", &folder, errno))?;
+        if !device.is_simulated() {
+            create_anonymous(&folder, OFlags::empty())
+                .map_err(|errno| Error::io("create", &folder, errno))?;
+        }
         let direct = match direct_io {
+            true if device.is_simulated() => Ok(SIMULATED_ALIGNMENT),
             true => probe_direct_io(&folder).inspect_err(|reason| {
                 tracing::warn!(folder = %folder.display(), reason, "using buffered IO");
             }),
@@ -104,13 +110,12 @@ impl Volume {
 
     /// Makes an empty file that has no name and that only its owner may read.
     pub fn create_file(&self) -> Result<File> {
-        let flags = if self.is_direct() {
-            OFlags::DIRECT
-        } else {
-            OFlags::empty()
+        let created = match (self.device().is_simulated(), self.is_direct()) {
+            (true, _) => rustix::fs::memfd_create("spillring-simulated", MemfdFlags::CLOEXEC),
+            (false, true) => create_anonymous(self.folder(), OFlags::DIRECT),
+            (false, false) => create_anonymous(self.folder(), OFlags::empty()),
         };
-        let fd = create_anonymous(self.folder(), flags)
-            .map_err(|errno| Error::io("create", self.folder(), errno))?;
+        let fd = created.map_err(|errno| Error::io("create", self.folder(), errno))?;
         if !self.is_direct() {
             disable_read_ahead(fd.as_fd());
         }

@@ -2,7 +2,10 @@
 
 mod hub;
 mod priority;
+pub(crate) mod simulated;
 pub(crate) mod threads;
+#[cfg(feature = "tokio-uring")]
+mod tokio_uring;
 mod uring;
 
 use std::str::FromStr;
@@ -38,6 +41,16 @@ impl Backend {
             Self::Uring => "uring",
             Self::TokioUring => "tokio-uring",
             Self::Threads => "threads",
+        }
+    }
+
+    /// The most operations that it can keep in one device.
+    pub(crate) fn max_depth(self) -> usize {
+        match self {
+            Self::Threads => threads::MAX_WORKERS,
+            #[cfg(feature = "tokio-uring")]
+            Self::TokioUring => tokio_uring::MAX_DEPTH,
+            _ => uring::ENTRIES as usize / 2,
         }
     }
 
@@ -111,6 +124,9 @@ type RingThread = (Arc<Hub>, JoinHandle<()>);
 pub(crate) fn start(backend: Backend) -> Result<(BackendStatus, Option<RingThread>)> {
     let (running, started) = match backend {
         Backend::Auto | Backend::Uring => (Backend::Uring, uring::start().map(Some)),
+        #[cfg(feature = "tokio-uring")]
+        Backend::TokioUring => (backend, tokio_uring::start().map(Some)),
+        #[cfg(not(feature = "tokio-uring"))]
         Backend::TokioUring => (
             backend,
             Err(io::Error::other(

@@ -13,10 +13,10 @@ use super::priority::spawn_io_thread;
 use crate::device::Shared;
 use crate::op::Op;
 
-pub(crate) const MAX_WORKERS: usize = 8;
+pub(super) const MAX_WORKERS: usize = 8;
 
 /// Shared by a device's threads. When the last is gone, however it went, no buffer is in the kernel.
-pub(super) struct Crew(pub(super) Arc<Shared>);
+struct Crew(Arc<Shared>);
 
 impl Drop for Crew {
     fn drop(&mut self) {

@@ -22,10 +22,10 @@ use crate::op::{FLUSH_FLAGS, Op, Progress, Step, errno_of};
 use crate::{Direction, File};
 
 /// Keeps the rings at 16 KiB, since some kernels charge them to the locked-memory limit.
-const ENTRIES: u32 = 128;
+pub(super) const ENTRIES: u32 = 128;
 const FILE_SLOTS: usize = 64;
 /// The cap on the threads that the kernel starts for what it cannot do without blocking.
-const KERNEL_WORKERS: u32 = 8;
+pub(super) const KERNEL_WORKERS: u32 = 8;
 /// The user data of the poll on the hub's bell; that of an op is its key.
 const BELL: u64 = u64::MAX;
 const BACK_OFF: Duration = Duration::from_micros(200);

@@ -201,6 +201,10 @@ impl Queue {
     }
 
     pub(crate) fn complete(&mut self, op: &Op, now: Duration) {
+        if self.in_flight.ops() == 0 {
+            // Abandoned while this op was on its way back.
+            return;
+        }
         self.settle(op, now);
         let mut end = 0;
         for &(slot, len) in &op.receipt.pieces {
