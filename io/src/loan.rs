@@ -7,7 +7,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// Part of a lent buffer, laid out as the kernel's `iovec`. Valid until its [`Loan`] is repaid.
 #[derive(Clone, Copy)]
@@ -74,10 +74,11 @@ impl<B: Send, F: FnOnce(Result<()>, B) + Send> Lender for (B, F) {
     }
 }
 
-/// A buffer and the callback that gets it back. Dropped unpaid, it leaks, which is always sound.
+/// A buffer and the callback that gets it back. It must not be dropped while an op
+/// points into it; dropped unpaid, as by a panic, it reports [`Error::Stopped`].
 pub(crate) struct Loan {
     /// Not a `Box`, since moving one would invalidate a span into a buffer stored inline.
-    lender: NonNull<dyn Lender>,
+    lender: Option<NonNull<dyn Lender>>,
     span: Span,
 }
 
@@ -93,19 +94,38 @@ impl Loan {
         let mut lender = NonNull::from(Box::leak(Box::new((buffer, on_done))));
         // SAFETY: the allocation was made just above and nothing else refers to it.
         let span = span_of(unsafe { &mut lender.as_mut().0 });
-        Self { lender, span }
+        Self {
+            lender: Some(lender),
+            span,
+        }
     }
 
     pub(crate) fn span(&self) -> Span {
         self.span
     }
 
-    /// Hands the buffer back. One caller's panic must not take down everyone's IO, so it ends here.
-    pub(crate) fn repay(self, result: Result<()>) {
-        // SAFETY: the pointer came from a leaked box, and `self` is consumed, so this runs once.
-        let lender = unsafe { Box::from_raw(self.lender.as_ptr()) };
-        if catch_unwind(AssertUnwindSafe(|| lender.take_back(result))).is_err() {
-            tracing::error!("an IO completion callback panicked");
+    pub(crate) fn repay(mut self, result: Result<()>) {
+        self.hand_back(result);
+    }
+
+    fn hand_back(&mut self, result: Result<()>) {
+        if let Some(lender) = self.lender.take() {
+            // SAFETY: the pointer came from a leaked box, and was taken so that this runs once.
+            let lender = unsafe { Box::from_raw(lender.as_ptr()) };
+            contain(|| lender.take_back(result));
         }
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.hand_back(Err(Error::Stopped));
+    }
+}
+
+/// Runs a caller's code on an IO thread, where one caller's panic must not end everyone's IO.
+pub(crate) fn contain(callback: impl FnOnce()) {
+    if catch_unwind(AssertUnwindSafe(callback)).is_err() {
+        tracing::error!("an IO completion callback panicked");
     }
 }

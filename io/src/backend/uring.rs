@@ -32,7 +32,7 @@ const BACK_OFF: Duration = Duration::from_micros(200);
 
 pub(super) fn start() -> io::Result<RingThread> {
     Rounds::spawn(open_ring, |ring, rounds| {
-        if let Err(error) = Driver::new(ring, rounds).serve() {
+        if let Err(error) = Driver::new(ring, rounds).serve(submit_and_wait) {
             tracing::error!(%error, "the ring failed, and the IO scheduler has stopped");
         }
     })
@@ -92,7 +92,11 @@ impl Driver {
         }
     }
 
-    fn serve(mut self) -> io::Result<()> {
+    /// `enter` is [`submit_and_wait`], but for tests that make it fail.
+    fn serve(
+        mut self,
+        enter: impl Fn(&IoUring, Option<Duration>) -> io::Result<usize>,
+    ) -> io::Result<()> {
         let mut fresh = Vec::new();
         loop {
             let round = self.rounds.collect(&mut fresh);
@@ -106,7 +110,8 @@ impl Driver {
                 return Ok(());
             }
             self.fill_submission_queue();
-            self.enter(round.timeout)?;
+            let entered = enter(&self.ring, round.timeout);
+            self.account_for(entered)?;
             self.rounds.mark_awake();
             self.reap();
         }
@@ -148,15 +153,8 @@ impl Driver {
         }
     }
 
-    /// Submits what is queued and sleeps until something completes, or for `timeout`.
-    fn enter(&mut self, timeout: Option<Duration>) -> io::Result<()> {
-        let entered = match timeout.map(Timespec::from) {
-            Some(timeout) => self
-                .ring
-                .submitter()
-                .submit_with_args(1, &SubmitArgs::new().timespec(&timeout)),
-            None => self.ring.submit_and_wait(1),
-        };
+    /// Notes what the kernel took, and returns the error unless it is one that passes.
+    fn account_for(&mut self, entered: io::Result<usize>) -> io::Result<()> {
         let taken = self.unsubmitted.len() - self.ring.submission().len();
         self.in_kernel += self
             .unsubmitted
@@ -234,6 +232,16 @@ impl Drop for Driver {
     }
 }
 
+/// Submits what is queued and sleeps until something completes, or for `timeout`.
+fn submit_and_wait(ring: &IoUring, timeout: Option<Duration>) -> io::Result<usize> {
+    match timeout.map(Timespec::from) {
+        Some(timeout) => ring
+            .submitter()
+            .submit_with_args(1, &SubmitArgs::new().timespec(&timeout)),
+        None => ring.submit_and_wait(1),
+    }
+}
+
 /// The file's slot in the ring's table, which saves looking it up for each op, if one can be had.
 fn register(ring: &IoUring, files: &mut [Option<FileId>], file: &File) -> Option<Fixed> {
     if let Some(slot) = files.iter().position(|&id| id == Some(file.id())) {
@@ -277,5 +285,65 @@ fn entry_for(op: &Op, fd: Fd) -> squeue::Entry {
         (Step::Evict, ..) => opcode::Fadvise::new(fd, pages_len as _, libc::POSIX_FADV_DONTNEED)
             .offset(pages_offset)
             .build(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::device::Shared;
+    use crate::{
+        AlignedBuf, Client, Device, DeviceKind, DeviceOptions, Request, Transfer, VolumeOptions,
+    };
+
+    /// Fails in each way that passes: before submitting anything, after some, or after all.
+    fn flaky(ring: &IoUring, timeout: Option<Duration>) -> io::Result<usize> {
+        match fastrand::u8(..8) {
+            0 => Err(Errno::AGAIN.into()),
+            1 => Err(Errno::BUSY.into()),
+            2 => ring.submit().and(Err(Errno::INTR.into())),
+            // SAFETY: submits at most one of the entries that the driver has queued.
+            3 => unsafe { ring.submitter().enter::<libc::sigset_t>(1, 0, 0, None) },
+            _ => submit_and_wait(ring, timeout),
+        }
+    }
+
+    #[test]
+    fn ten_thousand_requests_complete_though_entering_the_ring_keeps_failing() {
+        let serve = |ring, rounds| {
+            fastrand::seed(1);
+            Driver::new(ring, rounds).serve(flaky).unwrap();
+        };
+        let Ok((hub, thread)) = Rounds::spawn(open_ring, serve) else {
+            return eprintln!("skipped: this host refuses rings");
+        };
+        let options = DeviceOptions::new("flaky", DeviceKind::Ssd).with_depth(4);
+        let device = Device(Arc::new(Shared::new(options, Some(Arc::clone(&hub)), None)));
+        hub.attach(&device.0);
+        let file = device
+            .open_volume(VolumeOptions::new(std::env::temp_dir()))
+            .unwrap()
+            .create_file()
+            .unwrap();
+        let client = Client::new();
+        for round in 0..50u8 {
+            let start = |request| Transfer::start(&client, request);
+            let writes = Vec::from_iter((0..100).map(|index| {
+                let mut page = AlignedBuf::zeroed(4096);
+                page.fill(round + index);
+                start(Request::write(&file, u64::from(index) << 13, page))
+            }));
+            writes.into_iter().for_each(|write| write.wait().0.unwrap());
+            let reads =
+                Vec::from_iter((0..100).map(|index| {
+                    start(Request::read(&file, index << 13, AlignedBuf::zeroed(4096)))
+                }));
+            for (index, read) in (0..).zip(reads) {
+                assert_eq!(*read.wait().1, [round + index; 4096]);
+            }
+        }
+        assert_eq!(device.stats().operations, 10_000);
+        hub.stop();
+        thread.join().unwrap();
     }
 }

@@ -23,7 +23,6 @@ pub(crate) struct Receipt {
     lane: Lane,
     price: Duration,
     sent_at: Duration,
-    found_device_idle: bool,
 }
 
 #[derive(Default)]
@@ -37,6 +36,8 @@ pub(super) struct InFlight {
     /// Where the last op ended.
     head: (FileId, u64),
     last_lane: Option<Lane>,
+    /// Whether the last op was sent to an idle device, and so has had it to itself.
+    is_lone: bool,
 }
 
 impl InFlight {
@@ -103,7 +104,7 @@ impl Queue {
 
     /// How much device time may be in flight.
     fn allowance(&self) -> Duration {
-        self.options.latency_goal.max(self.estimate.pipeline())
+        self.options.latency_goal.max(self.round_trip.pipeline())
     }
 
     fn admits(&self, lane: Lane) -> bool {
@@ -116,6 +117,7 @@ impl Queue {
         }
         let priced = match lane {
             Lane::Demand => price[lane as usize],
+            Lane::Background if self.round_trip.is_probing() => return false,
             Lane::Background => price[0] + price[1],
         };
         // The last place in the device is kept for the other lane.
@@ -202,8 +204,8 @@ impl Queue {
             lane: place.lane,
             price,
             sent_at: now,
-            found_device_idle: in_flight.ops() == 0,
         };
+        in_flight.is_lone = in_flight.ops() == 0;
         in_flight.ops[place.lane as usize] += 1;
         in_flight.price[place.lane as usize] += price;
         in_flight.head = (end.file, end.offset);
@@ -262,18 +264,20 @@ impl Queue {
             lane,
             price,
             sent_at,
-            found_device_idle,
             ..
         } = op.receipt;
         let backlogged = !self.by_place.is_empty() && !self.admits(lane);
         self.count_busy_time(now);
         self.in_flight.ops[lane as usize] -= 1;
         self.in_flight.price[lane as usize] -= price;
-        if found_device_idle {
-            self.estimate.observe_lone(now.saturating_sub(sent_at));
-        }
         self.estimate
             .observe_op(op.direction, price, backlogged, self.allowance());
+        if lane == Lane::Background && self.round_trip.is_probing() {
+            self.estimate.discard_window();
+        }
+        let lone_latency = self.in_flight.is_lone.then(|| now.saturating_sub(sent_at));
+        let emptied_background = lane == Lane::Background && self.in_flight.ops[lane as usize] == 0;
+        self.round_trip.observe(lone_latency, emptied_background);
     }
 
     fn count_busy_time(&mut self, now: Duration) {

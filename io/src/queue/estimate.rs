@@ -23,8 +23,6 @@ pub(super) struct Estimate {
     scale: [f64; 2],
     corrected: CostModel,
     window: Window,
-    /// About the median latency of an op that has the device to itself.
-    lone_latency: Duration,
 }
 
 #[derive(Default)]
@@ -37,13 +35,12 @@ struct Window {
 }
 
 impl Estimate {
-    pub(super) fn new(model: CostModel, latency_goal: Duration) -> Self {
+    pub(super) fn new(model: CostModel) -> Self {
         Self {
             configured: model,
             scale: [1.0; 2],
             corrected: model,
             window: Window::default(),
-            lone_latency: latency_goal / 4,
         }
     }
 
@@ -51,17 +48,9 @@ impl Estimate {
         self.corrected
     }
 
-    /// The least work that keeps the device busy. Network storage is slow to answer but deep, and
-    /// a goal below its round trip would leave it idle, which would then read as slowness.
-    pub(super) fn pipeline(&self) -> Duration {
-        self.lone_latency * 2
-    }
-
-    pub(super) fn observe_lone(&mut self, latency: Duration) {
-        let step = self.lone_latency / 8;
-        self.lone_latency = latency
-            .clamp(self.lone_latency - step, self.lone_latency + step)
-            .max(Duration::from_micros(1));
+    /// Forgets the window so far, in which the device was starved on purpose.
+    pub(super) fn discard_window(&mut self) {
+        self.window = Window::default();
     }
 
     pub(super) fn observe_busy(&mut self, time: Duration) {
@@ -79,7 +68,7 @@ impl Estimate {
         window.ops += 1;
         window.backlogged_ops += u32::from(backlogged);
         window.priced[direction as usize] += price;
-        if window.ops >= WINDOW_OPS && window.priced[0] + window.priced[1] >= allowance * 4 {
+        if window.ops >= WINDOW_OPS && window.busy >= allowance * 4 {
             let window = std::mem::take(window);
             self.correct(&window);
         }

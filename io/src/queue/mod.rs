@@ -8,6 +8,7 @@ mod dispatch;
 mod estimate;
 mod fair;
 mod outbox;
+mod round_trip;
 mod sweep;
 mod throttle;
 
@@ -22,6 +23,7 @@ pub(crate) use self::dispatch::Receipt;
 use self::estimate::Estimate;
 use self::fair::{FairShare, FlowId, Lane, Rank};
 use self::outbox::Outbox;
+use self::round_trip::RoundTrip;
 use self::sweep::Sweep;
 pub(crate) use self::throttle::{Throttle, ThrottleId};
 use crate::file::FileId;
@@ -87,6 +89,7 @@ pub(crate) struct Queue {
     sweep: Sweep,
     throttles: Vec<Throttle>,
     estimate: Estimate,
+    round_trip: RoundTrip,
     in_flight: InFlight,
     awaiting_room: Vec<Waker>,
     outbox: Outbox,
@@ -98,7 +101,8 @@ pub(crate) struct Queue {
 impl Queue {
     pub(crate) fn new(options: DeviceOptions) -> Self {
         Self {
-            estimate: Estimate::new(options.cost_model, options.latency_goal),
+            estimate: Estimate::new(options.cost_model),
+            round_trip: RoundTrip::new(),
             options,
             entries: Slab::new(),
             next_serial: 0,

@@ -4,7 +4,7 @@ use std::task::Waker;
 
 use super::Entry;
 use crate::Result;
-use crate::loan::Loan;
+use crate::loan::{Loan, contain};
 
 #[derive(Default)]
 #[must_use = "undelivered answers leave their waiters hanging"]
@@ -22,6 +22,9 @@ impl Outbox {
     }
 
     pub(crate) fn deliver(self) {
+        for waker in self.wakers {
+            contain(|| waker.wake());
+        }
         for (entry, result) in self.finished {
             let Entry {
                 target,
@@ -44,6 +47,5 @@ impl Outbox {
         for (loan, result) in self.unqueued {
             loan.repay(result);
         }
-        self.wakers.into_iter().for_each(Waker::wake);
     }
 }

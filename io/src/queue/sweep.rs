@@ -4,10 +4,11 @@
 //! anybody's that need no seek, until its time is spent. It starts where the last one ended, or
 //! at the client's oldest request if that is overdue.
 
+use std::ops::Bound;
 use std::time::Duration;
 
 use super::fair::{FlowId, Lane};
-use super::{Place, Queue};
+use super::{Entry, Place, Queue};
 
 /// The device time of a run, by lane. Ten seeks' worth keeps the disk streaming nine tenths of the time.
 const RUN: [Duration; 2] = [Duration::from_millis(30), Duration::from_millis(100)];
@@ -42,10 +43,12 @@ impl Queue {
             cursor,
             time_left,
         } = self.sweep.runs[lane as usize];
+        let belongs_to_run = |entry: &Entry| {
+            (Some(entry.flow) == owner || Some(entry.place()) == cursor)
+                && self.is_open(entry.flow, now)
+        };
         if !time_left.is_zero()
-            && let Some(slot) = owner
-                .zip(cursor)
-                .and_then(|(owner, cursor)| self.next_above(cursor, owner, now))
+            && let Some(slot) = self.first_from(cursor, belongs_to_run)
         {
             return Some(slot);
         }
@@ -59,27 +62,22 @@ impl Queue {
         if now.saturating_sub(queued_at) > DEADLINE[lane as usize] {
             return Some(oldest);
         }
-        let lowest = || {
-            self.by_place
-                .values()
-                .copied()
-                .find(|&slot| self.entries[slot].flow == owner)
-        };
-        cursor
-            .and_then(|cursor| self.next_above(cursor, owner, now))
-            .or_else(lowest)
+        [cursor, None]
+            .into_iter()
+            .find_map(|start| self.first_from(start, |entry| entry.flow == owner))
     }
 
-    /// The first request from `cursor` on that is `owner`'s, or that is right at the cursor.
-    fn next_above(&self, cursor: Place, owner: FlowId, now: Duration) -> Option<usize> {
-        let mut above = self
+    /// The first wanted request in offset order, from `start` or else from the lowest.
+    fn first_from(
+        &self,
+        start: Option<Place>,
+        is_wanted: impl Fn(&Entry) -> bool,
+    ) -> Option<usize> {
+        let start = start.map_or(Bound::Unbounded, |place| Bound::Included((place, 0)));
+        let mut slots = self
             .by_place
-            .range((cursor, 0)..)
-            .take_while(|((place, _), _)| place.lane == cursor.lane);
-        let (_, &slot) = above.find(|&(&(place, _), &slot)| {
-            let flow = self.entries[slot].flow;
-            (flow == owner || place == cursor) && self.is_open(flow, now)
-        })?;
-        Some(slot)
+            .range((start, Bound::Unbounded))
+            .map(|(_, &slot)| slot);
+        slots.find(|&slot| is_wanted(&self.entries[slot]))
     }
 }
