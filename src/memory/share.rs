@@ -1,0 +1,110 @@
+//! What an operator asks of the budget, and how the budget is divided among those who ask.
+
+/// An operator's request for memory: what it cannot do without, expects, and could use at most.
+///
+/// ```
+/// let share = spillring::Share::named("sort").at_least(1 << 20).expecting(64 << 20);
+/// assert_eq!(share.minimum_bytes(), 1 << 20);
+/// ```
+#[derive(Clone, Debug)]
+pub struct Share {
+    name: String,
+    minimum_bytes: usize,
+    expected_bytes: usize,
+    maximum_bytes: usize,
+}
+
+impl Share {
+    /// A share with no minimum and no maximum, that expects 64 MiB. The name appears in errors.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            minimum_bytes: 0,
+            expected_bytes: 64 << 20,
+            maximum_bytes: usize::MAX,
+        }
+    }
+
+    /// Sets the memory that the operator can always pin or reserve once it is admitted.
+    ///
+    /// A pinned block counts as its length rounded up to 4 KiB.
+    #[must_use]
+    pub fn at_least(mut self, bytes: usize) -> Self {
+        self.minimum_bytes = bytes;
+        self
+    }
+
+    /// Sets the operator's weight when the memory beyond all minimums is divided.
+    #[must_use]
+    pub fn expecting(mut self, bytes: usize) -> Self {
+        self.expected_bytes = bytes;
+        self
+    }
+
+    /// Sets the largest share that is of use to the operator. The minimum wins over it.
+    #[must_use]
+    pub fn at_most(mut self, bytes: usize) -> Self {
+        self.maximum_bytes = bytes;
+        self
+    }
+
+    /// The name given to [`named`](Self::named).
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The size given to [`at_least`](Self::at_least).
+    pub fn minimum_bytes(&self) -> usize {
+        self.minimum_bytes
+    }
+
+    fn weight(&self) -> u128 {
+        self.expected_bytes.max(1) as u128
+    }
+
+    fn room_bytes(&self) -> usize {
+        self.maximum_bytes.saturating_sub(self.minimum_bytes)
+    }
+}
+
+/// Gives each share its minimum, and the rest in proportion to expected size, up to each maximum.
+pub(crate) fn divide(total_bytes: usize, shares: &[&Share]) -> Vec<usize> {
+    let mut sizes: Vec<usize> = shares.iter().map(|share| share.minimum_bytes).collect();
+    let mut left = total_bytes.saturating_sub(sizes.iter().sum());
+    let mut weight: u128 = shares.iter().map(|share| share.weight()).sum();
+
+    // Those that reach their maximum soonest go first, so what they leave passes to the others.
+    let mut order: Vec<usize> = (0..shares.len()).collect();
+    order.sort_by(|&a, &b| {
+        let (a, b) = (shares[a], shares[b]);
+        (a.room_bytes() as u128 * b.weight()).cmp(&(b.room_bytes() as u128 * a.weight()))
+    });
+    for index in order {
+        let share = shares[index];
+        let extra = ((left as u128 * share.weight() / weight) as usize).min(share.room_bytes());
+        sizes[index] += extra;
+        left -= extra;
+        weight -= share.weight();
+    }
+    sizes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_capped_share_leaves_goes_to_the_others_by_weight() {
+        let small = Share::named("a").at_least(10).expecting(100);
+        let capped = Share::named("b").expecting(1000).at_most(50);
+        let large = Share::named("c").at_least(40).expecting(300);
+        assert_eq!(divide(500, &[&small, &capped, &large]), [110, 50, 340]);
+    }
+
+    #[test]
+    fn extreme_sizes_do_not_overflow() {
+        let greedy = Share::named("a").expecting(usize::MAX);
+        let modest = Share::named("b").at_least(8).expecting(0).at_most(1);
+        assert_eq!(divide(108, &[&greedy, &modest, &greedy]), [50, 8, 50]);
+    }
+}

@@ -1,0 +1,157 @@
+//! The spill files: one for each folder, with no name, on the queue of the folder's disk.
+
+use std::{
+    env,
+    fs::{self, DirBuilder},
+    os::unix::fs::{DirBuilderExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use rustix::fs::Access;
+use spillring_io::{Device, Direction, File, Request, Scheduler};
+
+use super::{Extent, Placed, Tier, TierId};
+use crate::{Error, IoBackend, IoStats, Result};
+
+/// Every folder's file, in the order of the tiers.
+pub(crate) struct Files {
+    files: Vec<File>,
+    /// The devices of each tier's folders.
+    devices: Vec<Vec<Device>>,
+    scheduler: Scheduler,
+}
+
+impl Files {
+    pub(crate) fn open(tiers: &[Tier], backend: IoBackend) -> Result<Self> {
+        let scheduler =
+            Scheduler::new(backend).map_err(|cause| Error::Config(cause.to_string()))?;
+        let mut queues = Queues {
+            scheduler: &scheduler,
+            known: Vec::new(),
+        };
+        let (mut files, mut devices) = (Vec::new(), Vec::new());
+        for tier in tiers {
+            let opened = tier.folders().map(|folder| {
+                queues.open(tier, folder).map_err(|cause| {
+                    let (name, folder) = (tier.name(), folder.display());
+                    Error::Config(format!(
+                        "tier {name:?} cannot use the spill folder {folder}: {cause}"
+                    ))
+                })
+            });
+            let (tier_files, tier_devices): (Vec<_>, Vec<_>) = opened.collect::<Result<_>>()?;
+            files.extend(tier_files);
+            devices.push(tier_devices);
+        }
+        Ok(Self {
+            files,
+            devices,
+            scheduler,
+        })
+    }
+
+    pub(crate) fn read<B: AsMut<[u8]>>(&self, extent: Extent, buffer: B) -> Request<B> {
+        Request::read(&self.files[extent.folder()], extent.offset(), buffer)
+    }
+
+    pub(crate) fn write<B: AsRef<[u8]>>(&self, extent: Extent, buffer: B) -> Request<B> {
+        Request::write(&self.files[extent.folder()], extent.offset(), buffer)
+    }
+
+    /// Takes from the file system the space that a placement grew into. It blocks.
+    pub(crate) fn prepare(&self, placed: &Placed) {
+        placed
+            .fragments
+            .iter()
+            .for_each(|&fragment| self.punch(fragment));
+        let growth = &placed.growth;
+        // This only makes the writes faster. If space is short, they will say so themselves.
+        let _ =
+            self.files[placed.extent.folder()].preallocate(growth.start, growth.end - growth.start);
+    }
+
+    /// Returns unused space to the file system. It blocks.
+    pub(crate) fn punch(&self, extent: Extent) {
+        // If it fails, the space is still reused, and is freed with the file.
+        let _ = self.files[extent.folder()].punch_hole(extent.offset(), extent.bytes());
+    }
+
+    /// The bytes that `tier` can write in a second, as measured so far.
+    pub(crate) fn write_bandwidth(&self, tier: TierId) -> u64 {
+        let bandwidth = |device: &Device| device.cost_model().bandwidth(Direction::Write);
+        self.devices[tier.0].iter().map(bandwidth).sum()
+    }
+
+    pub(crate) fn stats(&self) -> IoStats {
+        let status = self.scheduler.backend();
+        IoStats {
+            backend: status.running().name().into(),
+            fallback_reason: status.fallback_reason().map(str::to_owned),
+            ..IoStats::default()
+        }
+    }
+}
+
+/// Gives folders that share a disk one queue, since they share its time.
+struct Queues<'a> {
+    scheduler: &'a Scheduler,
+    known: Vec<(u64, &'a Tier, Device)>,
+}
+
+type Opened<T> = Result<T, Box<dyn std::error::Error>>;
+
+impl<'a> Queues<'a> {
+    fn open(&mut self, tier: &'a Tier, folder: &Path) -> Opened<(File, Device)> {
+        let device = match tier.device() {
+            Some(device) => device.clone(),
+            None => self.device_under(tier, folder)?,
+        };
+        let file = device
+            .open_volume(tier.volume_options(folder))?
+            .create_file()?;
+        Ok((file, device))
+    }
+
+    fn device_under(&mut self, tier: &'a Tier, folder: &Path) -> Opened<Device> {
+        if folder.exists() && !folder.is_dir() {
+            return Err("it is a file, not a folder".into());
+        }
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
+        let disk = fs::metadata(folder)?.dev();
+        let same = |known: &&(u64, &Tier, _)| known.0 == disk && known.1.is_paced_like(tier);
+        if let Some((_, _, device)) = self.known.iter().find(same) {
+            return Ok(device.clone());
+        }
+        let device = self.scheduler.add_device(tier.device_options())?;
+        self.known.push((disk, tier, device.clone()));
+        Ok(device)
+    }
+}
+
+/// The first of the usual temporary folders that is writable and not itself held in memory.
+pub(crate) fn temporary_folder() -> PathBuf {
+    let usual = [
+        Some(env::temp_dir()),
+        Some("/var/tmp".into()),
+        env::home_dir(),
+        env::current_dir().ok(),
+    ];
+    let mut usable = usual.into_iter().flatten();
+    usable
+        .find(|folder| is_writable_disk(folder))
+        .unwrap_or_else(|| {
+            tracing::warn!("no temporary folder is on a disk, so spilling will take memory");
+            env::temp_dir()
+        })
+}
+
+fn is_writable_disk(folder: &Path) -> bool {
+    const TMPFS: u32 = 0x0102_1994;
+    const RAMFS: u32 = 0x8584_58f6;
+    let on_disk =
+        rustix::fs::statfs(folder).is_ok_and(|fs| ![TMPFS, RAMFS].contains(&(fs.f_type as u32)));
+    on_disk && rustix::fs::access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok()
+}

@@ -1,0 +1,211 @@
+//! The space in one spill file.
+//!
+//! A free byte is *backed* if the file system has it allocated, and a *hole* if not. Consecutive
+//! allocations are adjacent whenever they can be, so that their requests merge and a spinning disk
+//! reads them without a seek.
+
+use std::ops::Range;
+
+use crate::pages::{PAGE_BYTES, RangeSet};
+
+/// An offset is kept as a 32-bit number of pages.
+const LARGEST_FILE_BYTES: u64 = u32::MAX as u64 * PAGE_BYTES as u64;
+/// The file grows rather than scatter blocks over free runs shorter than this.
+const SHORTEST_RUN_BYTES: u64 = 1 << 20;
+const LARGEST_GROWTH_BYTES: u64 = 64 << 20;
+
+#[derive(Debug)]
+pub(super) struct Space {
+    capacity_bytes: u64,
+    backed: RangeSet,
+    holes: RangeSet,
+    /// Free runs in which a write found the disk full. While there are any, the file does not grow.
+    refused: RangeSet,
+    /// Where the last allocation ended.
+    cursor: u64,
+    used_bytes: u64,
+    /// Allocated since the last call to `take_surplus`.
+    recent_bytes: u64,
+}
+
+impl Space {
+    pub(super) fn new(capacity_bytes: u64) -> Self {
+        let mut holes = RangeSet::default();
+        holes.insert(0..LARGEST_FILE_BYTES);
+        Self {
+            capacity_bytes: capacity_bytes.min(LARGEST_FILE_BYTES) & !(PAGE_BYTES as u64 - 1),
+            backed: RangeSet::default(),
+            holes,
+            refused: RangeSet::default(),
+            cursor: 0,
+            used_bytes: 0,
+            recent_bytes: 0,
+        }
+    }
+
+    pub(super) fn capacity_bytes(&self) -> u64 {
+        self.capacity_bytes
+    }
+
+    pub(super) fn used_bytes(&self) -> u64 {
+        self.used_bytes
+    }
+
+    /// What the file takes from the file system.
+    pub(super) fn file_bytes(&self) -> u64 {
+        LARGEST_FILE_BYTES - self.holes.total()
+    }
+
+    /// Finds room for `len` bytes. Returns it, and the range by which the file grew for it.
+    pub(super) fn allocate(&mut self, len: u64) -> Option<(Range<u64>, Range<u64>)> {
+        let fits = |run: &Range<u64>| run.end - run.start >= len;
+        let next = self
+            .backed
+            .around(self.cursor)
+            .map(|run| self.cursor..run.end)
+            .filter(fits);
+        let long = || {
+            self.backed
+                .longest()
+                .filter(|run| run.end - run.start >= len.max(SHORTEST_RUN_BYTES))
+        };
+        let (range, growth) = if let Some(run) = next.or_else(long) {
+            (self.backed.remove(run.start..run.start + len), 0..0)
+        } else if let Some(growth) = self.grow(len) {
+            let start = self
+                .backed
+                .around(growth.start)
+                .map_or(growth.start, |run| run.start);
+            (self.backed.remove(start..start + len), growth)
+        } else {
+            (self.backed.take_best_fit(len, 1)?, 0..0)
+        };
+        self.cursor = range.end;
+        self.used_bytes += len;
+        self.recent_bytes += len;
+        Some((range, growth))
+    }
+
+    fn grow(&mut self, len: u64) -> Option<Range<u64>> {
+        let room = self.capacity_bytes - self.file_bytes();
+        let is_sparse = self.backed.total() > self.used_bytes.max(SHORTEST_RUN_BYTES)
+            && self
+                .backed
+                .longest()
+                .is_some_and(|run| run.end - run.start >= len);
+        if room < len || self.refused.total() > 0 || is_sparse {
+            return None;
+        }
+        let step = (self.used_bytes / 4).clamp(SHORTEST_RUN_BYTES, LARGEST_GROWTH_BYTES);
+        let step = step.next_multiple_of(PAGE_BYTES as u64).clamp(len, room);
+        let growth = self.holes.take_best_fit(step, 1)?;
+        self.backed.insert(growth.clone());
+        Some(growth)
+    }
+
+    pub(super) fn release(&mut self, range: Range<u64>) {
+        self.used_bytes -= range.end - range.start;
+        self.backed.insert(range);
+    }
+
+    /// Releases a range that the disk had no room for, and stops using the free run around it.
+    pub(super) fn refuse(&mut self, range: Range<u64>) {
+        self.release(range.clone());
+        let run = self
+            .backed
+            .around(range.start)
+            .expect("the range was just released");
+        self.refused
+            .insert(self.backed.remove(range.start..run.end));
+    }
+
+    /// Tries the refused runs again, and lets the file grow.
+    pub(super) fn forgive(&mut self) {
+        while let Some(run) = self.refused.take_some(u64::MAX) {
+            self.backed.insert(run);
+        }
+    }
+
+    /// Whether `take_surplus` may find something, now or once writing has paused.
+    pub(super) fn has_surplus(&self) -> bool {
+        let is_long = |run: Range<u64>| run.end - run.start >= self.shortest_surplus();
+        self.backed.longest().is_some_and(is_long)
+    }
+
+    /// Takes the free runs that the next writes are unlikely to need. The caller punches them out
+    /// of the file before anything else is written.
+    pub(super) fn take_surplus(&mut self) -> Vec<Range<u64>> {
+        let kept_bytes = std::mem::take(&mut self.recent_bytes);
+        if self.used_bytes == 0 {
+            self.forgive();
+        }
+        let mut surplus = Vec::new();
+        while self.has_surplus() && self.backed.total() > kept_bytes {
+            let run = self
+                .backed
+                .take_some(self.backed.total() - kept_bytes)
+                .expect("a run is free");
+            self.holes.insert(run.clone());
+            surplus.push(run);
+        }
+        surplus
+    }
+
+    fn shortest_surplus(&self) -> u64 {
+        if self.used_bytes == 0 {
+            1
+        } else {
+            SHORTEST_RUN_BYTES
+        }
+    }
+
+    /// Gives up the backed runs if they are all too short for `len` and stand in the way of growth.
+    pub(super) fn take_fragments(&mut self, len: u64) -> Vec<Range<u64>> {
+        let mut fragments = Vec::new();
+        if self.used_bytes + len <= self.capacity_bytes && self.refused.total() == 0 {
+            while self.capacity_bytes - self.file_bytes() < len {
+                let run = self
+                    .backed
+                    .take_some(u64::MAX)
+                    .expect("the free space is backed");
+                self.holes.insert(run.clone());
+                fragments.push(run);
+            }
+        }
+        fragments
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn consecutive_allocations_are_adjacent_across_growth() {
+        let mut space = Space::new(u64::MAX);
+        let mut end = 0;
+        for pages in (1..60).cycle().take(2000) {
+            let (range, _) = space.allocate(pages * 4096).unwrap();
+            assert_eq!(range.start, end);
+            end = range.end;
+        }
+    }
+
+    #[test]
+    fn freed_space_is_reused_and_then_returned() {
+        let mut space = Space::new(8 << 20);
+        for _ in 0..3 {
+            let ranges: Vec<_> = std::iter::from_fn(|| space.allocate(64 << 10)).collect();
+            assert_eq!((ranges.len(), space.file_bytes()), (128, 8 << 20));
+            ranges
+                .into_iter()
+                .for_each(|(range, _)| space.release(range));
+        }
+        assert!(
+            space.take_surplus().is_empty(),
+            "space stays while it is being written"
+        );
+        assert!(!space.take_surplus().is_empty());
+        assert_eq!(space.file_bytes(), 0);
+    }
+}
