@@ -1,1 +1,16 @@
-//! External sort and window operators over Arrow batches.
+//! External sort and window operators over Arrow batches, on spillring's blocks.
+//!
+//! Operators are blocking code over iterators of batches, and know nothing of files: they keep rows
+//! in the blocks of a [`spillring::Pool`], and the runtime decides which of those stay in memory.
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod flat;
+mod key;
+mod sort;
+mod spool;
+
+pub use error::{Error, Result};
+pub use key::{SortKey, canonical};
+pub use sort::{Sort, Sorted};

@@ -1,0 +1,98 @@
+//! A borrowed flat column, and the trait of whatever holds several of them.
+
+use std::ops::Range;
+
+/// Where each value lies in a column's bytes.
+///
+/// This is a property of the data and not of its type: strings of one length are `Uniform`.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Extents<'a> {
+    /// Every value has this many bytes.
+    Uniform(usize),
+    /// Value `i` is `offsets[i]..offsets[i + 1]`.
+    Offsets(&'a [u32]),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Column<'a> {
+    /// A byte a row, zero for NULL. Absent when no row is NULL.
+    pub valid: Option<&'a [u8]>,
+    pub extents: Extents<'a>,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Column<'a> {
+    /// The part of `bytes` that these rows take.
+    #[inline]
+    pub fn span(&self, rows: Range<usize>) -> Range<usize> {
+        match self.extents {
+            Extents::Uniform(width) => rows.start * width..rows.end * width,
+            Extents::Offsets(offsets) => offsets[rows.start] as usize..offsets[rows.end] as usize,
+        }
+    }
+
+    /// A row's bytes, whether or not it is NULL.
+    #[inline]
+    pub fn value(&self, row: usize) -> &'a [u8] {
+        &self.bytes[self.span(row..row + 1)]
+    }
+
+    #[inline]
+    pub fn is_valid(&self, row: usize) -> bool {
+        self.valid.is_none_or(|valid| valid[row] != 0)
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize) -> Option<&'a [u8]> {
+        self.is_valid(row).then(|| self.value(row))
+    }
+
+    pub fn width(&self) -> Option<usize> {
+        match self.extents {
+            Extents::Uniform(width) => Some(width),
+            Extents::Offsets(_) => None,
+        }
+    }
+
+    /// What a row costs beside its value.
+    pub fn overhead_bytes(&self) -> usize {
+        let offset = self.width().map_or(size_of::<u32>(), |_| 0);
+        usize::from(self.valid.is_some()) + offset
+    }
+}
+
+/// Flat columns of equal length.
+pub(crate) trait Columns {
+    fn row_count(&self) -> usize;
+
+    fn column_count(&self) -> usize;
+
+    fn column(&self, index: usize) -> Column<'_>;
+
+    fn columns(&self) -> impl Iterator<Item = Column<'_>> {
+        (0..self.column_count()).map(|index| self.column(index))
+    }
+
+    fn size_bytes(&self, rows: Range<usize>) -> usize {
+        let size =
+            |column: Column| column.span(rows.clone()).len() + column.overhead_bytes() * rows.len();
+        self.columns().map(size).sum()
+    }
+
+    /// The longest prefix of `rows` within `limit_bytes`. It may be empty.
+    fn prefix_within(&self, rows: Range<usize>, limit_bytes: usize) -> Range<usize> {
+        let (mut fits, mut too_far) = (rows.start, rows.end);
+        if self.size_bytes(rows.clone()) <= limit_bytes {
+            return rows;
+        }
+        while too_far - fits > 1 {
+            let end = fits.midpoint(too_far);
+            if self.size_bytes(rows.start..end) <= limit_bytes {
+                fits = end;
+            } else {
+                too_far = end;
+            }
+        }
+        rows.start..fits
+    }
+}

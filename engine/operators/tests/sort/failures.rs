@@ -1,0 +1,113 @@
+//! A sort that cannot finish says why, and gives everything back.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use spillring::{Runtime, Tier};
+use spillring_operators::{Error, Sort, SortKey};
+
+use crate::{runtime, sort_all};
+
+fn noise(seed: u64) -> RecordBatch {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let keys: ArrayRef = Arc::new(Int64Array::from_iter_values(
+        (0..20_000).map(|_| rng.i64(..)),
+    ));
+    RecordBatch::try_from_iter([("a", keys.clone()), ("b", keys)]).unwrap()
+}
+
+fn sort() -> Sort {
+    let keys = vec![SortKey::new(0, Default::default())];
+    Sort::new(noise(0).schema(), keys).unwrap().with_threads(2)
+}
+
+fn assert_empty(runtime: &Runtime) {
+    let memory = runtime.stats().memory;
+    assert_eq!(memory.reserved_bytes, 0);
+    // A block that was being written when it was dropped lasts until its write ends.
+    let start = std::time::Instant::now();
+    while runtime.stats().memory.blocks > 0 {
+        assert!(start.elapsed().as_secs() < 30, "blocks are left");
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}
+
+#[test]
+fn no_input_gives_no_batch() {
+    assert!(
+        sort_all(&runtime(8 << 20), &sort(), &[], 2)
+            .unwrap()
+            .is_empty()
+    );
+    assert!(
+        sort_all(&runtime(8 << 20), &sort(), &[noise(0).slice(0, 0)], 1)
+            .unwrap()
+            .is_empty()
+    );
+}
+
+#[test]
+fn a_key_outside_the_schema_is_refused() {
+    let error =
+        Sort::new(noise(0).schema(), vec![SortKey::new(2, Default::default())]).unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "cannot sort by column 2: the input has 2 columns"
+    );
+}
+
+#[test]
+fn a_batch_of_other_types_is_refused() {
+    let text: ArrayRef = Arc::new(StringArray::from(vec!["x"]));
+    let batch = RecordBatch::try_from_iter([("a", text.clone()), ("b", text)]).unwrap();
+    let error = sort_all(&runtime(8 << 20), &sort(), &[batch], 1).unwrap_err();
+    assert!(error.to_string().contains("Utf8"), "{error}");
+}
+
+#[test]
+fn one_failed_input_stops_the_endless_others() {
+    let (runtime, sort) = (runtime(8 << 20), sort());
+    let [pool] = runtime.admit_blocking([sort.share()]).unwrap();
+    let input = |fails_at| {
+        (0..).map(move |n| {
+            if n == fails_at {
+                Err(Error::Invalid("torn".into()))
+            } else {
+                Ok(noise(n))
+            }
+        })
+    };
+    let error = sort
+        .run(&pool, vec![input(u64::MAX), input(5)])
+        .unwrap_err();
+    assert_eq!(error.to_string(), "torn");
+    assert_empty(&runtime);
+}
+
+#[test]
+fn a_full_tier_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let tier = Tier::new("small", folder.path()).with_capacity(1 << 20);
+    let runtime = Runtime::builder()
+        .with_memory_limit(2 << 20)
+        .with_tier(tier)
+        .build()
+        .unwrap();
+    let input: Vec<_> = (0..40).map(noise).collect();
+    let error = sort_all(&runtime, &sort(), &input, 1).unwrap_err();
+    assert!(error.to_string().contains("small"), "{error}");
+    assert_empty(&runtime);
+}
+
+#[test]
+fn output_dropped_halfway_frees_its_blocks() {
+    let (runtime, sort) = (runtime(8 << 20), sort());
+    let [pool] = runtime.admit_blocking([sort.share()]).unwrap();
+    let mut sorted = sort
+        .run(&pool, vec![(0..40).map(|seed| Ok(noise(seed)))])
+        .unwrap();
+    assert_eq!(sorted.row_count(), 800_000);
+    sorted.next().unwrap().unwrap();
+    drop(sorted);
+    assert_empty(&runtime);
+}
