@@ -111,8 +111,7 @@ impl RuntimeBuilder {
 }
 
 fn default_limit_bytes() -> usize {
-    let host = rustix::system::sysinfo();
-    host.totalram as usize * host.mem_unit as usize / 2
+    usize::try_from(crate::config::available_memory() / 2).unwrap_or(usize::MAX)
 }
 
 fn check(tiers: &[Tier]) -> Result<()> {

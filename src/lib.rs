@@ -22,6 +22,8 @@
 
 mod buffer;
 mod builder;
+pub mod collections;
+mod config;
 mod error;
 mod memory;
 mod pages;
@@ -31,6 +33,7 @@ mod tier;
 
 pub use buffer::{Block, Need, ReadGuard, WriteGuard};
 pub use builder::RuntimeBuilder;
+pub use config::parse_size;
 pub use error::{Error, Result};
 pub use memory::{Claim, Pool, Reservation, Share, tune_allocator};
 pub use runtime::Runtime;

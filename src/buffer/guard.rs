@@ -122,6 +122,10 @@ impl WriteGuard {
         Self::new(Pin::adopt(header, Access::Write))
     }
 
+    pub(crate) fn block(&self) -> &Block {
+        &self.block
+    }
+
     /// Shortens the block to `len` bytes, and frees the pages past them. It never lengthens it.
     pub fn truncate(&mut self, len: usize) {
         let header = &self.pin.header;

@@ -30,6 +30,8 @@ pub(crate) struct Account {
     pub(crate) client: Client,
     pub(crate) share: Share,
     pub(crate) backoff: Backoff,
+    /// The number of its [`Overdraft`](super::Overdraft)s.
+    pub(super) overdrafts: AtomicUsize,
     unspent_bytes: AtomicUsize,
     share_bytes: AtomicUsize,
     cancelled: AtomicBool,
@@ -185,6 +187,7 @@ impl Ledger {
             client: client.clone(),
             share: share.clone(),
             backoff: Backoff::default(),
+            overdrafts: 0.into(),
             unspent_bytes: minimum.into(),
             share_bytes: minimum.into(),
             cancelled: false.into(),
@@ -209,7 +212,7 @@ impl Ledger {
         while !account.try_spend(bytes) {
             self.sweep();
             let shortfall = bytes.saturating_sub(account.unspent_bytes.load(SeqCst));
-            if shortfall > self.unpromised_bytes() {
+            if shortfall > self.unpromised_bytes() && account.overdrafts.load(SeqCst) == 0 {
                 return Err(Error::OutOfMemory {
                     pool: account.share.name().into(),
                     requested_bytes: bytes,

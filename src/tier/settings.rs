@@ -50,6 +50,7 @@ pub struct Tier {
     direct_io: bool,
     bandwidth_cap: Option<u64>,
     iops_cap: Option<u64>,
+    separate_queue: bool,
     device: Option<Device>,
 }
 
@@ -68,6 +69,7 @@ impl Tier {
             direct_io: true,
             bandwidth_cap: None,
             iops_cap: None,
+            separate_queue: false,
             device: None,
         }
     }
@@ -142,6 +144,14 @@ impl Tier {
         self
     }
 
+    /// With `true`, each folder has a queue of its own, even if it shares a file system with
+    /// another: for a file system that spans several disks.
+    #[must_use]
+    pub fn with_separate_queue(mut self, enabled: bool) -> Self {
+        self.separate_queue = enabled;
+        self
+    }
+
     /// Sends the tier's IO to a device of the caller's scheduler, such as a simulated one.
     ///
     /// The device keeps its own kind, cost model, latency goal and depth, and its scheduler must
@@ -185,7 +195,7 @@ impl Tier {
     /// Whether folders of the two tiers that lie on one disk can share a queue.
     pub(super) fn is_paced_like(&self, other: &Self) -> bool {
         let pace = |tier: &Self| (tier.kind, tier.cost_model, tier.latency_goal, tier.depth);
-        pace(self) == pace(other)
+        !self.separate_queue && !other.separate_queue && pace(self) == pace(other)
     }
 
     pub(super) fn device_options(&self) -> DeviceOptions {

@@ -1,0 +1,7 @@
+//! The containers, the configuration file and the pager, through the public API.
+
+mod byte_stream;
+mod config;
+mod paged_vec;
+mod rig;
+mod rows;
