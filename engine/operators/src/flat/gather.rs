@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow::buffer::MutableBuffer;
 use spillring::Pool;
 
-use super::page::{ColumnSlot, Shape};
+use super::page::{ColumnSlot, Draft, Shape};
 use super::table::ColumnBuffer;
 use super::{Column, Columns, StoredPage, Table};
 use crate::Result;
@@ -106,6 +106,16 @@ impl<'a> Lookup<'a> {
         }
     }
 
+    /// Reads the values in sequence, which fills the cache much faster than random reads would.
+    fn warm(&self) {
+        const CACHE_LINE_BYTES: usize = 64;
+        let lines = self
+            .bytes
+            .iter()
+            .flat_map(|bytes| bytes.as_chunks::<CACHE_LINE_BYTES>().0);
+        std::hint::black_box(lines.fold(0, |seen, line| seen | line[0]));
+    }
+
     fn gather(&self, rows: Positions, slot: ColumnSlot) {
         for (valid, at) in slot.valid.iter_mut().zip(rows.iter()) {
             *valid = u8::from(self.is_valid(at));
@@ -196,15 +206,31 @@ impl<'a> Gather<'a> {
         count.max(1).min(rows.len())
     }
 
-    pub fn to_page(&self, pool: &Pool, rows: Positions) -> Result<StoredPage> {
-        let shapes: Vec<_> = self
-            .lookups
-            .iter()
-            .map(|lookup| lookup.shape(rows))
-            .collect();
-        StoredPage::write(pool, rows.len(), &shapes, |index, slot| {
-            self.lookups[index].gather(rows, slot);
-        })
+    /// Makes a page of each of `parts`, all pinned at once.
+    ///
+    /// It goes column by column, because one column of the sources may fit a cache that all of them
+    /// overflow.
+    pub fn to_pages(&self, pool: &Pool, parts: &[Positions]) -> Result<Vec<StoredPage>> {
+        let draft = |rows: &Positions| {
+            let shapes: Vec<_> = self
+                .lookups
+                .iter()
+                .map(|lookup| lookup.shape(*rows))
+                .collect();
+            Draft::new(pool, rows.len(), &shapes)
+        };
+        let mut drafts = parts.iter().map(draft).collect::<Result<Vec<_>>>()?;
+        let gathered_rows: usize = parts.iter().map(Positions::len).sum();
+        let is_dense = gathered_rows * 4 >= self.row_counts.iter().sum();
+        for (index, lookup) in self.lookups.iter().enumerate() {
+            if is_dense {
+                lookup.warm();
+            }
+            for (draft, rows) in drafts.iter_mut().zip(parts) {
+                lookup.gather(*rows, draft.slot(index));
+            }
+        }
+        Ok(drafts.into_iter().map(Draft::finish).collect())
     }
 
     /// Gathers only the first `column_count` columns.

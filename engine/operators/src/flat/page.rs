@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
-use spillring::{Block, Pool};
+use spillring::{Block, Pool, WriteGuard};
 
 use super::{Column, Columns, Extents};
 use crate::{Error, Result};
@@ -27,6 +27,7 @@ struct Section {
     offsets_at: u32,
     valid_at: u32,
     bytes_at: u32,
+    end: u32,
 }
 
 /// The form of a column that is about to be written.
@@ -67,9 +68,9 @@ impl StoredPage {
             value_bytes: column.span(rows.clone()).len(),
         };
         let shapes: Vec<_> = source.columns().map(shape).collect();
-        Self::write(pool, rows.len(), &shapes, |index, slot| {
-            let column = source.column(index);
-            let span = column.span(rows.clone());
+        let mut draft = Draft::new(pool, rows.len(), &shapes)?;
+        for (index, column) in source.columns().enumerate() {
+            let (slot, span) = (draft.slot(index), column.span(rows.clone()));
             if let Extents::Offsets(offsets) = column.extents {
                 for (to, from) in slot.offsets.iter_mut().zip(&offsets[rows.start..]) {
                     *to = from - span.start as u32;
@@ -79,16 +80,19 @@ impl StoredPage {
                 slot.valid.copy_from_slice(&valid[rows.clone()]);
             }
             slot.bytes.copy_from_slice(&column.bytes[span]);
-        })
+        }
+        Ok(draft.finish())
     }
+}
 
-    /// Lays out a page and has `fill` write each column.
-    pub(super) fn write(
-        pool: &Pool,
-        rows: usize,
-        shapes: &[Shape],
-        mut fill: impl FnMut(usize, ColumnSlot),
-    ) -> Result<Self> {
+/// A page that is laid out and pinned, and whose columns are yet to be written.
+pub(super) struct Draft {
+    page: WriteGuard,
+    rows: usize,
+}
+
+impl Draft {
+    pub fn new(pool: &Pool, rows: usize, shapes: &[Shape]) -> Result<Self> {
         let header_bytes = COUNTS_BYTES + shapes.len() * size_of::<Section>();
         let mut end = header_bytes;
         let mut sections = Vec::with_capacity(shapes.len());
@@ -102,6 +106,7 @@ impl StoredPage {
                 offsets_at: offsets_at as u32,
                 valid_at: valid_at as u32,
                 bytes_at: bytes_at as u32,
+                end: end as u32,
             });
         }
         if end > LARGEST_PAGE_BYTES {
@@ -113,24 +118,27 @@ impl StoredPage {
         let mut page = pool.allocate_blocking(end)?;
         page[..COUNTS_BYTES].copy_from_slice(cast_slice(&[rows as u32, shapes.len() as u32]));
         page[COUNTS_BYTES..header_bytes].copy_from_slice(cast_slice(&sections));
-        for (index, (section, shape)) in sections.iter().zip(shapes).enumerate() {
-            let (head, bytes) = page.split_at_mut(section.bytes_at as usize);
-            let (head, valid) = head.split_at_mut(section.valid_at as usize);
-            let offsets = cast_slice_mut(&mut head[section.offsets_at as usize..]);
-            let bytes = &mut bytes[..shape.value_bytes];
-            fill(
-                index,
-                ColumnSlot {
-                    offsets,
-                    valid,
-                    bytes,
-                },
-            );
+        Ok(Self { page, rows })
+    }
+
+    pub fn slot(&mut self, index: usize) -> ColumnSlot<'_> {
+        let section = Page::new(&self.page).sections[index];
+        let (head, bytes) =
+            self.page[..section.end as usize].split_at_mut(section.bytes_at as usize);
+        let (head, valid) = head.split_at_mut(section.valid_at as usize);
+        let offsets = cast_slice_mut(&mut head[section.offsets_at as usize..]);
+        ColumnSlot {
+            offsets,
+            valid,
+            bytes,
         }
-        Ok(Self {
-            block: page.unpin(),
-            rows,
-        })
+    }
+
+    pub fn finish(self) -> StoredPage {
+        StoredPage {
+            block: self.page.unpin(),
+            rows: self.rows,
+        }
     }
 }
 
@@ -176,7 +184,7 @@ impl Columns for Page<'_> {
                 [] => Extents::Uniform(section.width as usize),
                 offsets => Extents::Offsets(cast_slice(offsets)),
             },
-            bytes: &self.bytes[section.bytes_at as usize..],
+            bytes: &self.bytes[section.bytes_at as usize..section.end as usize],
         }
     }
 }

@@ -225,12 +225,33 @@ impl<I: Iterator<Item = Result<RecordBatch>>> Shared<'_, I> {
             StoredPage::capacity_bytes(page_bytes, self.sort.layout.column_count());
         // First pages differ in length, or all runs would need their next page at the same moment.
         let mut sixteenths = 1 + self.runs.lock().len() * 7 % 16;
+        let mut parts = Vec::new();
         while rest.len() > 0 {
             let most = rest.slice(0..rest.len().min(PAGE_ROWS * sixteenths / 16));
             let count = gather.count_within(most, capacity_bytes * sixteenths / 16);
-            run.push(gather.to_page(self.pool, rest.slice(0..count))?);
+            parts.push(rest.slice(0..count));
             rest = rest.slice(count..rest.len());
             sixteenths = 16;
+        }
+
+        // The more pages are written at once, the faster. A row may be as large as an input page.
+        let largest_bytes = blocks
+            .iter()
+            .map(|block| block.len())
+            .fold(page_bytes, usize::max);
+        let spare_bytes = Sizes {
+            share_bytes: self.pool.share_bytes(),
+        }
+        .output_bytes(self.threads);
+        let claim = self
+            .pool
+            .claim(spare_bytes.min(parts.len() * largest_bytes));
+        let at_once = 1 + claim.bytes() / largest_bytes.next_multiple_of(4096);
+        for wave in parts.chunks(parts.len().div_ceil(parts.len().div_ceil(at_once))) {
+            gather
+                .to_pages(self.pool, wave)?
+                .into_iter()
+                .for_each(|page| run.push(page));
         }
         Ok(true)
     }

@@ -31,6 +31,11 @@ impl Sizes {
         wanted.min(self.share_bytes / 8 * 5 / threads)
     }
 
+    /// How much of a run one thread may write at once.
+    pub fn output_bytes(self, threads: usize) -> usize {
+        self.share_bytes / 3 / threads
+    }
+
     /// The largest page that lets all runs be merged in one pass.
     pub fn page_bytes(self, runs: usize) -> usize {
         let bytes =
