@@ -1,3 +1,7 @@
 //! The `spillring` command.
 
-fn main() {}
+#![forbid(unsafe_code)]
+
+fn main() -> std::process::ExitCode {
+    spillring_cli::main()
+}

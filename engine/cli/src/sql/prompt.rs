@@ -1,0 +1,94 @@
+//! The interactive prompt, with line editing and history.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use rustyline::error::ReadlineError;
+use rustyline::{Behavior, Config, DefaultEditor};
+
+use super::script::{is_complete, split_statements};
+use super::session::Session;
+use crate::command::report;
+use crate::{Error, Output, Result, terminal};
+
+const HELP: &str = "\
+End a statement with ';'. `show tables;` lists the tables and `describe NAME;` shows one's columns.
+Ctrl-C stops a statement. Ctrl-D or `quit` leaves.";
+
+pub(super) fn run(session: &mut Session, output: &mut Output) -> Result<()> {
+    // The prompt goes to the terminal itself, so that standard output holds only results.
+    let config = Config::builder()
+        .behavior(Behavior::PreferTerm)
+        .max_history_size(1000);
+    let mut editor = config
+        .and_then(|config| DefaultEditor::with_config(config.build()))
+        .map_err(Error::failed)?;
+    // History is a convenience: a home that is missing or read-only is no reason to stop.
+    let history = history_path();
+    let _ = history.as_ref().map(|path| editor.load_history(path));
+    terminal::say(HELP);
+
+    let mut script = String::new();
+    loop {
+        let line = match editor.readline(if script.is_empty() {
+            "spillring> "
+        } else {
+            "       ... "
+        }) {
+            Ok(line) => line,
+            Err(ReadlineError::Interrupted) => {
+                script.clear();
+                continue;
+            }
+            Err(ReadlineError::Eof) => return Ok(()),
+            Err(cause) => return Err(Error::Failed(format!("cannot read the terminal: {cause}"))),
+        };
+        match line
+            .trim()
+            .trim_matches([';', '.', '\\'])
+            .to_lowercase()
+            .as_str()
+        {
+            "quit" | "exit" | "q" if script.is_empty() => return Ok(()),
+            "help" | "h" | "?" if script.is_empty() => terminal::say(HELP),
+            _ => script.extend([&line, "\n"]),
+        }
+        if is_complete(&script) {
+            let _ = editor.add_history_entry(script.trim_end());
+            let _ = history.as_ref().map(|path| editor.append_history(path));
+            match run_typed(session, &std::mem::take(&mut script), output) {
+                Ok(()) => {}
+                // Part of a result may be in the file, which must then never appear.
+                Err(error) if output.is_unfinished() => return Err(error),
+                Err(error @ Error::ClosedPipe) => return Err(error),
+                Err(error) => _ = report(&error),
+            }
+        }
+    }
+}
+
+fn run_typed(session: &mut Session, script: &str, output: &mut Output) -> Result<()> {
+    for statement in split_statements(script)? {
+        let (start, rows_before) = (Instant::now(), session.output_rows());
+        session.interrupts.cancel_on_next();
+        session.execute(statement.text, output)?;
+        let rows = session.output_rows() - rows_before;
+        let noun = if rows == 1 { "row" } else { "rows" };
+        terminal::say(format_args!(
+            "{rows} {noun} in {:.3} s",
+            start.elapsed().as_secs_f64()
+        ));
+    }
+    Ok(())
+}
+
+fn history_path() -> Option<PathBuf> {
+    let state = std::env::var_os("XDG_STATE_HOME")
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from);
+    let folder = state
+        .or_else(|| Some(std::env::home_dir()?.join(".local/state")))?
+        .join("spillring");
+    std::fs::create_dir_all(&folder).ok()?;
+    Some(folder.join("history"))
+}

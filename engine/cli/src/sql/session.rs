@@ -1,0 +1,164 @@
+//! A DataFusion context on a runtime, and the one place where a statement is executed.
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use datafusion::common::runtime::JoinSet;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_partitioned};
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
+use futures::TryStreamExt;
+use spillring::{Runtime, RuntimeBuilder};
+
+use super::names;
+use super::progress::Progress;
+use super::signals::Interrupts;
+use crate::command::STACK_BYTES;
+use crate::{Content, Error, Output, PipeCopies, Result, TableArgs, limits};
+
+/// Each thread keeps a few batches and a heap of its own outside the budget. One for each this much
+/// of the limit keeps their sum within the slack above a small one.
+const LIMIT_BYTES_PER_THREAD: usize = 8 << 20;
+
+pub(super) struct Session {
+    context: SessionContext,
+    runtime: Runtime,
+    executor: tokio::runtime::Runtime,
+    pub(super) interrupts: Arc<Interrupts>,
+    output_rows: u64,
+    _copies: PipeCopies,
+}
+
+impl Session {
+    pub(super) fn start(
+        builder: RuntimeBuilder,
+        threads: Option<NonZero<usize>>,
+        tables: &TableArgs,
+        interrupts: Arc<Interrupts>,
+    ) -> Result<Self> {
+        let tiers = builder.tiers();
+        let runtime = builder.build().map_err(Error::usage)?;
+
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let affordable = (runtime.limit_bytes() / LIMIT_BYTES_PER_THREAD).max(1);
+        let threads = threads.map_or(cores, NonZero::get).min(affordable);
+        let executor = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads.min(cores))
+            .thread_name("query")
+            .thread_stack_size(STACK_BYTES / 4)
+            .enable_time()
+            .build()
+            .map_err(|cause| Error::Failed(format!("cannot start threads: {cause}")))?;
+
+        let config = SessionConfig::new()
+            .with_target_partitions(threads)
+            .with_information_schema(true)
+            .set_usize(
+                "datafusion.sql_parser.recursion_limit",
+                4 * limits::SQL_DEPTH,
+            );
+        let context = SessionContext::new_with_config(config);
+
+        spillring_datafusion::install(&context, &runtime)?;
+        let scratch = tiers.iter().flat_map(|tier| tier.folders()).next();
+        let _copies = tables.register(&context, scratch.unwrap_or(".".as_ref()))?;
+        Ok(Self {
+            context,
+            runtime,
+            executor,
+            interrupts,
+            output_rows: 0,
+            _copies,
+        })
+    }
+
+    pub(super) fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
+    /// The rows of all results so far.
+    pub(super) fn output_rows(&self) -> u64 {
+        self.output_rows
+    }
+
+    /// Runs one statement to its end, or until it is interrupted.
+    pub(super) fn execute(&mut self, sql: &str, output: &mut Output) -> Result<()> {
+        let rows = Arc::new(AtomicU64::new(0));
+        let outcome = self.executor.block_on(async {
+            tokio::select! {
+                biased;
+                () = self.interrupts.next() => Err(Error::Interrupted),
+                outcome = self.run(sql, output, &rows) => outcome,
+            }
+        });
+        self.output_rows += rows.load(Ordering::Relaxed);
+        outcome
+    }
+
+    /// Abandons the session to the process's exit, which frees memory and nameless files sooner
+    /// than joining threads would.
+    pub(super) fn leave(self) {
+        std::mem::forget(self);
+    }
+
+    async fn plan(&self, sql: &str) -> Result<DataFrame> {
+        let plan = names::plan_forgivingly(&self.context.state(), sql).await?;
+        Ok(self.context.execute_logical_plan(plan).await?)
+    }
+
+    /// This runs on the thread that waits for the statement, so its writes may block.
+    async fn run(&self, sql: &str, output: &mut Output, rows: &Arc<AtomicU64>) -> Result<()> {
+        let frame = self.plan(sql).await?;
+        let content = content_of(frame.logical_plan());
+        let task = Arc::new(frame.task_ctx());
+        let plan = frame.create_physical_plan().await?;
+        let _progress = Progress::show(&plan, &self.runtime, rows);
+        match content {
+            None => drain(plan, task, &Arc::default()).await,
+            Some(_) if output.discards() => drain(plan, task, rows).await,
+            Some(content) => {
+                let mut writer = output.begin(plan.schema(), content)?;
+                let mut batches = execute_stream(plan, task)?;
+                while let Some(batch) = batches.try_next().await? {
+                    tracing::debug_span!("write output").in_scope(|| writer.write(&batch))?;
+                    rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+                }
+                writer.finish()
+            }
+        }
+    }
+}
+
+/// `None` for a statement that acts and has no result, or only a count.
+fn content_of(plan: &LogicalPlan) -> Option<Content> {
+    match plan {
+        LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => Some(Content::Plan),
+        LogicalPlan::Dml(_) | LogicalPlan::Copy(_) => None,
+        _ if plan.schema().fields().is_empty() => None,
+        _ => Some(Content::Rows),
+    }
+}
+
+/// Computes every batch and drops it where it was made.
+async fn drain(
+    plan: Arc<dyn ExecutionPlan>,
+    task: Arc<TaskContext>,
+    rows: &Arc<AtomicU64>,
+) -> Result<()> {
+    async fn count(mut batches: SendableRecordBatchStream, rows: Arc<AtomicU64>) -> Result<()> {
+        while let Some(batch) = batches.try_next().await? {
+            rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+    let mut partitions = JoinSet::new();
+    for batches in execute_stream_partitioned(plan, task)? {
+        partitions.spawn(count(batches, rows.clone()));
+    }
+    while let Some(ended) = partitions.join_next().await {
+        ended.map_err(Error::failed)??;
+    }
+    Ok(())
+}

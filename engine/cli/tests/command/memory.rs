@@ -1,0 +1,91 @@
+//! Readers and writers keep the process within the limit and its slack, as the kernel counts it.
+
+use std::fs;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+
+use crate::arrow_input::file_bytes;
+use crate::sandbox::Sandbox;
+
+const BOUND_MIB: u64 = 16 + 32;
+
+/// Runs under a limit of 16 MiB, and checks the memory that no file backs.
+#[track_caller]
+fn run_within_bound(sandbox: &Sandbox, flags: &str, sql: &str) {
+    let mut command = sandbox.sql_command(&format!("-m 16MiB {flags}"), sql);
+    let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+    let mut peak_kib = 0;
+    while child.try_wait().unwrap().is_none() {
+        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+        let data = status
+            .lines()
+            .filter(|line| line.starts_with("RssAnon") || line.starts_with("RssShmem"));
+        let kib = data.map(|line| {
+            line.split_whitespace()
+                .nth(1)
+                .unwrap()
+                .parse::<u64>()
+                .unwrap()
+        });
+        peak_kib = peak_kib.max(kib.sum());
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    assert!(child.wait().unwrap().success(), "{flags}");
+    assert!(
+        (1..=BOUND_MIB).contains(&(peak_kib >> 10)),
+        "{} MiB with {flags}",
+        peak_kib >> 10
+    );
+}
+
+/// 64 MiB in strings of 256 KiB, after many short ones, so that averages mislead.
+fn large_strings() -> RecordBatch {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let noise: String = (0..257 << 10).map(|_| rng.alphabetic()).collect();
+    let long = (0..256).map(|row| &noise[row..][..256 << 10]);
+    let strings = StringArray::from_iter_values(vec!["x"; 20_000].into_iter().chain(long));
+    RecordBatch::try_from_iter([("s", Arc::new(strings) as ArrayRef)]).unwrap()
+}
+
+#[test]
+fn large_strings_pass_through_every_reader_and_writer() {
+    let sandbox = Sandbox::with("0.arrow", file_bytes(&large_strings(), None));
+    let chain = ["0.arrow", "1.csv", "2.jsonl", "3.parquet", "4.arrow"];
+    for step in chain.windows(2) {
+        run_within_bound(
+            &sandbox,
+            &format!("-t t={} -o {}", step[0], step[1]),
+            "select * from t",
+        );
+    }
+    run_within_bound(&sandbox, "-t t=4.arrow", "select * from t");
+    let sizes = sandbox.sql(
+        "-t t=4.arrow --format csv",
+        "select count(*) n, sum(octet_length(s)) b from t",
+    );
+    assert_eq!(sizes.ok(), format!("n,b\n20256,{}\n", 20_000 + (64 << 20)));
+}
+
+#[test]
+fn a_thousand_columns_become_parquet() {
+    let line = |prefix: &str| {
+        (0..1000)
+            .map(|column| format!("{prefix}{column}"))
+            .collect::<Vec<_>>()
+            .join(",")
+            + "\n"
+    };
+    let sandbox = Sandbox::with("t.csv", line("c") + &line("v").repeat(1200));
+    run_within_bound(&sandbox, "-t t.csv -o t.parquet", "select * from t");
+    assert_eq!(sandbox.parquet("t.parquet").num_rows(), 1200);
+}
+
+#[test]
+fn sixty_four_threads_share_a_small_limit() {
+    let sql = "select lag(s) over (partition by value % 1000 order by value) from
+               (select value, lpad(cast(value as varchar), 100, '.') s from range(400000))";
+    run_within_bound(&Sandbox::new(), "--threads 64 --format none", sql);
+}
