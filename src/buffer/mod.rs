@@ -17,6 +17,8 @@ mod load;
 mod manager;
 mod migrate;
 mod prefetch;
+#[cfg(test)]
+mod simulation;
 mod spill;
 mod state;
 mod table;

@@ -161,6 +161,7 @@ impl State {
 
     /// Does whatever the last change made possible or necessary.
     pub(super) fn advance(&mut self) {
+        self.ledger.collect_debts();
         self.serve_admissions();
         loop {
             self.serve_demands();

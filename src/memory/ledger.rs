@@ -116,7 +116,6 @@ impl Ledger {
             return Err(budget.too_small("the queries that are running".into(), guaranteed));
         }
         self.budget = budget;
-        self.sweep();
         self.divide();
         Ok(())
     }
@@ -208,6 +207,7 @@ impl Ledger {
 
     /// Pays for `bytes` more of holdings, raising the allowance if no other pool loses by it.
     pub(crate) fn spend(&mut self, pool: PoolId, bytes: usize) -> Result<()> {
+        self.collect_debts();
         let account = Arc::clone(self.account(pool));
         while !account.try_spend(bytes) {
             self.sweep();
@@ -248,6 +248,18 @@ impl Ledger {
 
     pub(crate) fn unclaim(&mut self, pool: PoolId, bytes: usize) {
         self.entries[pool.0].guarantee_bytes -= bytes;
+    }
+
+    /// Whether a debt or a lowered limit has left more promised than there is.
+    pub(crate) fn is_overdrawn(&self) -> bool {
+        self.allowed_bytes > self.budget.admissible_bytes()
+    }
+
+    /// While overdrawn, what a pool lets go of past its guarantee is not its to spend again.
+    pub(crate) fn collect_debts(&mut self) {
+        if self.is_overdrawn() {
+            self.sweep();
+        }
     }
 
     fn has_room(&mut self, bytes: usize) -> bool {

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use spillring::{Block, Pool, Runtime, RuntimeBuilder, Share, Stats};
+use spillring::{Block, IoBackend, Pool, Runtime, RuntimeBuilder, Share, Stats, Tier, TierKind};
+use spillring_io::{DeviceOptions, Scheduler, SimulatedDisk, Simulation};
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
@@ -71,7 +72,7 @@ pub fn eventually(runtime: &Runtime, holds: impl Fn(&Stats) -> bool) {
             "never came about: {:#?}",
             runtime.stats()
         );
-        std::thread::sleep(Duration::from_millis(2));
+        std::thread::sleep(Duration::from_micros(200));
     }
 }
 
@@ -82,4 +83,32 @@ pub fn assert_drains(runtime: &Runtime) {
         memory.used_bytes + memory.blocks + memory.pools == 0
             && stats.tiers.iter().all(|tier| tier.used_bytes == 0)
     });
+}
+
+/// Moves the blocks to disk, one after the other.
+pub fn evict_all(runtime: &Runtime, blocks: &[Block]) {
+    for block in blocks {
+        block.evict();
+        eventually(runtime, |_| !block.is_resident());
+    }
+}
+
+/// Makes tiers on simulated disks. It must outlive their runtime.
+pub struct Hardware(Scheduler);
+
+impl Hardware {
+    pub fn new() -> Self {
+        Self(Scheduler::new(IoBackend::Threads).unwrap())
+    }
+
+    pub fn tier(&self, name: &str, kind: TierKind) -> (Tier, SimulatedDisk) {
+        let disk = self
+            .0
+            .add_simulated_device(DeviceOptions::new(name, kind), Simulation::new(1))
+            .unwrap();
+        (
+            Tier::new(name, format!("/mnt/{name}")).with_device(disk.device().clone()),
+            disk,
+        )
+    }
 }

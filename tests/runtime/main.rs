@@ -1,4 +1,8 @@
 //! The runtime's behaviour, seen through its public interface.
 
 mod blocks;
+mod eviction;
 mod fixture;
+mod pools;
+mod process;
+mod tiers;

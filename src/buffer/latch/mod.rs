@@ -6,7 +6,13 @@
 //! 3. The first pin pays for the block before it counts, and the last is refunded after it stops.
 //! 4. Once the manager *watches* the latch, the last unpin reports to it.
 
-use std::sync::atomic::{AtomicU64, Ordering::*};
+#[cfg(test)]
+mod model;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+const LOAD: Ordering = Ordering::Acquire;
+const UPDATE: Ordering = Ordering::AcqRel;
 
 const PINS: u64 = (1 << 28) - 1;
 const OPEN: u64 = 1 << 28;
@@ -67,17 +73,17 @@ pub(super) trait Word: From<u64> {
 impl Word for AtomicU64 {
     #[inline]
     fn get(&self) -> u64 {
-        self.load(Acquire)
+        self.load(LOAD)
     }
 
     #[inline]
     fn replace_if(&self, old: u64, new: u64) -> Result<u64, u64> {
-        self.compare_exchange(old, new, AcqRel, Acquire)
+        self.compare_exchange(old, new, UPDATE, LOAD)
     }
 
     #[inline]
     fn decrement(&self) -> u64 {
-        self.fetch_sub(1, AcqRel)
+        self.fetch_sub(1, UPDATE)
     }
 }
 
