@@ -121,7 +121,7 @@ fn run(limit_bytes: usize) -> Result<()> {
     ])?;
 
     let started = Instant::now();
-    let sawtooth = (0..readings).map(|index| (readings - index) * (index % 2));
+    let sawtooth = (0..readings).map(move |index| (readings - index) * (index % 2));
     let peaks = thread::spawn(move || count_peaks(&peaks_pool, sawtooth));
     let (mut pairs, mut wrong) = (0, 0);
     hash_join(
