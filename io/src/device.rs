@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::backend::Hub;
+use crate::backend::{Errand, Hub};
 use crate::file::FileId;
 use crate::loan::Loan;
 use crate::op::Op;
@@ -180,7 +180,7 @@ impl Shared {
 
     pub(crate) fn file_closed(&self, id: FileId) {
         if let Some(hub) = &self.hub {
-            hub.file_closed(id);
+            hub.send(Errand::Close(id));
         }
     }
 

@@ -4,13 +4,14 @@
 //! loan is repaid. That is why the safe `AsRef` and `AsMut` are all that a buffer needs.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
 use crate::{Error, Result};
 
 /// Part of a lent buffer, laid out as the kernel's `iovec`. Valid until its [`Loan`] is repaid.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct Span {
     start: *mut u8,
@@ -45,6 +46,10 @@ impl Span {
 
     pub(crate) fn len(self) -> usize {
         self.len
+    }
+
+    pub(crate) fn addresses(self) -> Range<usize> {
+        self.start.addr()..self.start.addr() + self.len
     }
 
     pub(crate) fn skip(self, bytes: usize) -> Self {

@@ -26,7 +26,7 @@ impl DeviceKind {
     /// The default for [`DeviceOptions::with_latency_goal`].
     pub fn latency_goal(self) -> Duration {
         match self {
-            Self::Ssd => Duration::from_micros(500),
+            Self::Ssd => Duration::from_micros(350),
             Self::Hdd => Duration::from_millis(20),
         }
     }

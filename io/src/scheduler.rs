@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use crate::backend::{self, Hub, threads};
 use crate::device::Shared;
 use crate::{
-    Backend, BackendStatus, Device, DeviceOptions, DeviceStats, Error, Result, SimulatedDisk,
-    Simulation,
+    Backend, BackendStatus, Device, DeviceOptions, DeviceStats, Error, RegisteredBuf, Result,
+    SimulatedDisk, Simulation,
 };
 
 /// Serves the queues of an executor's devices. Make one for the process.
@@ -81,6 +81,15 @@ impl Scheduler {
         self.simulated.lock().push(disk.clone());
         self.devices.lock().push(device);
         Ok(disk)
+    }
+
+    /// Allocates `count` zeroed buffers of `len` bytes, whose transfers cost less CPU on a ring.
+    ///
+    /// They are one allocation, resident and registered with the ring until the last is dropped.
+    /// Where that cannot be (another back end, over the locked-memory limit or 1 GiB, or 16 such
+    /// allocations already) they are ordinary aligned buffers.
+    pub fn allocate_buffers(&self, count: usize, len: usize) -> Vec<RegisteredBuf> {
+        crate::registered::allocate(self.hub.clone(), count, len)
     }
 
     /// A snapshot of every device, in the order in which they were added.

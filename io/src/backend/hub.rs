@@ -15,8 +15,10 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::RingThread;
 use super::priority::spawn_io_thread;
+use crate::AlignedBuf;
 use crate::device::Shared;
 use crate::file::FileId;
+use crate::loan::Span;
 use crate::op::Op;
 
 #[derive(Debug)]
@@ -26,10 +28,20 @@ pub(crate) struct Hub {
     news: Mutex<News>,
 }
 
+/// Upkeep of what the ring has registered.
+#[derive(Debug)]
+pub(crate) enum Errand {
+    /// Let go of a file, and with it the file's space.
+    Close(FileId),
+    Register(Span),
+    /// Unregister this memory, and only then free it.
+    Free(AlignedBuf),
+}
+
 #[derive(Debug, Default)]
 struct News {
     devices: Vec<Arc<Shared>>,
-    closed_files: Vec<FileId>,
+    errands: Vec<Errand>,
     stopped: bool,
 }
 
@@ -44,10 +56,14 @@ impl Hub {
         }
     }
 
-    /// A ring keeps its own reference to a file, and with it the file's space, until it hears this.
-    pub(crate) fn file_closed(&self, id: FileId) {
-        self.news.lock().closed_files.push(id);
-        self.wake();
+    /// Once the hub has stopped no op is issued, so an errand has no point and is dropped.
+    pub(crate) fn send(&self, errand: Errand) {
+        let mut news = self.news.lock();
+        if !news.stopped {
+            news.errands.push(errand);
+            drop(news);
+            self.wake();
+        }
     }
 
     pub(crate) fn stop(&self) {
@@ -72,7 +88,7 @@ pub(super) struct Rounds {
 
 /// What a round of the devices found, besides ops.
 pub(super) struct Round {
-    pub(super) closed_files: Vec<FileId>,
+    pub(super) errands: Vec<Errand>,
     /// How soon a cap will let a waiting request through.
     pub(super) timeout: Option<Duration>,
     pub(super) stopped: bool,
@@ -123,7 +139,7 @@ impl Rounds {
         let mut news = self.hub.news.lock();
         self.devices.append(&mut news.devices);
         let mut round = Round {
-            closed_files: std::mem::take(&mut news.closed_files),
+            errands: std::mem::take(&mut news.errands),
             timeout: None,
             stopped: news.stopped,
         };
@@ -146,6 +162,7 @@ impl Drop for Rounds {
     fn drop(&mut self) {
         let mut news = self.hub.news.lock();
         news.stopped = true;
+        news.errands.clear();
         self.devices.append(&mut news.devices);
         drop(news);
         self.devices.iter().for_each(|device| device.abandon());

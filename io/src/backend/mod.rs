@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::{fmt, io};
 
-pub(crate) use self::hub::Hub;
+pub(crate) use self::hub::{Errand, Hub};
 use crate::{Error, Result};
 
 /// How requests reach the kernel.

@@ -17,7 +17,7 @@ use tokio_uring::Runtime;
 use tokio_uring::buf::{IoBuf, IoBufMut};
 
 use super::RingThread;
-use super::hub::Rounds;
+use super::hub::{Errand, Rounds};
 use super::uring::{ENTRIES, KERNEL_WORKERS, open_ring};
 use crate::file::FileId;
 use crate::loan::Span;
@@ -51,8 +51,10 @@ async fn serve(rounds: &mut Rounds) -> io::Result<()> {
     let (mut files, mut tasks, mut fresh) = (Files::new(), JoinSet::new(), Vec::new());
     loop {
         let round = rounds.collect(&mut fresh);
-        for id in &round.closed_files {
-            files.remove(id);
+        for errand in round.errands {
+            if let Errand::Close(id) = errand {
+                files.remove(&id);
+            }
         }
         for op in fresh.drain(..) {
             tasks.spawn_local(perform(twin_of(&op.file, &mut files), op));

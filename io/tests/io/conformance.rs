@@ -19,6 +19,7 @@ on_every_backend!(
     a_cap_slows_a_volume,
     holes_and_preallocated_space_read_as_zeros,
     more_files_than_the_ring_registers_stay_apart,
+    registered_buffers_carry_their_own_bytes,
     a_callback_may_submit,
     statistics_count_by_class,
 );
@@ -197,6 +198,10 @@ fn more_files_than_the_ring_registers_stay_apart(host: Host) {
             "spill files have no names"
         );
     }
+}
+
+fn registered_buffers_carry_their_own_bytes(host: Host) {
+    Rig::new(host).check_registered_buffers();
 }
 
 fn a_callback_may_submit(host: Host) {

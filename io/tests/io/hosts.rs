@@ -12,67 +12,100 @@ use tracing::span;
 use crate::kernel::*;
 use crate::rig::*;
 
-macro_rules! isolated {
-    ($(fn $name:ident() $body:block)*) => {$(
-        #[test]
-        fn $name() {
-            in_child(concat!("hosts::", stringify!($name)), || $body);
-        }
-    )*};
+#[test]
+fn a_ring_refused_with_eperm_falls_back_to_threads() {
+    in_child(|| {
+        check_fallback(libc::SYS_io_uring_setup, libc::EPERM);
+    });
 }
 
-isolated! {
-    fn a_ring_refused_with_eperm_falls_back_to_threads() {
-        check_fallback(libc::SYS_io_uring_setup, libc::EPERM);
-    }
-
-    fn a_ring_refused_with_enosys_falls_back_to_threads() {
+#[test]
+fn a_ring_refused_with_enosys_falls_back_to_threads() {
+    in_child(|| {
         check_fallback(libc::SYS_io_uring_setup, libc::ENOSYS);
-    }
+    });
+}
 
-    fn a_ring_that_cannot_be_entered_falls_back_to_threads() {
+#[test]
+fn a_ring_that_cannot_be_entered_falls_back_to_threads() {
+    in_child(|| {
         if Host::Real(Backend::Uring).is_available() {
             check_fallback(libc::SYS_io_uring_enter, libc::EPERM);
         }
-    }
+    });
+}
 
-    fn a_ring_that_may_register_nothing_works() {
+#[test]
+fn a_ring_that_may_register_nothing_works() {
+    in_child(|| {
         refuse(libc::SYS_io_uring_register, None, libc::EPERM);
         real_hosts().for_each(|host| Rig::new(host).check_round_trip());
-    }
+    });
+}
 
-    fn an_unprivileged_process_with_64_kib_of_locked_memory_works() {
+#[test]
+fn an_unprivileged_process_with_64_kib_of_locked_memory_works() {
+    in_child(|| {
         set_limit(Resource::Memlock, 64 << 10);
         if rustix::process::geteuid().is_root() {
             // Threads inherit the credentials of the one that starts them.
             rustix::thread::set_thread_uid(Uid::from_raw(65_534)).unwrap();
         }
-        Rig::new(Host::Real(Backend::Auto)).check_round_trip();
-    }
+        let rig = Rig::new(Host::Real(Backend::Auto));
+        rig.check_round_trip();
+        rig.check_registered_buffers();
+    });
+}
 
-    fn direct_io_refused_at_open_gives_way_to_buffered() {
+#[test]
+fn registered_buffers_are_pinned_until_the_last_is_dropped() {
+    in_child(|| {
+        if !Host::Real(Backend::Uring).is_available() || !rustix::process::geteuid().is_root() {
+            return eprintln!("skipped: the locked-memory limit may be in the way");
+        }
+        let scheduler = Scheduler::new(Backend::Uring).unwrap();
+        let buffers = scheduler.allocate_buffers(4, 1 << 20);
+        let region = format!("{:p}/{}", buffers[0].as_ptr(), 4 << 20);
+        eventually("they were pinned", || a_descriptor_mentions(&region));
+        drop(buffers);
+        eventually("they were unpinned", || !a_descriptor_mentions(&region));
+    });
+}
+
+#[test]
+fn direct_io_refused_at_open_gives_way_to_buffered() {
+    in_child(|| {
         refuse(libc::SYS_openat, Some((2, libc::O_DIRECT)), libc::EINVAL);
         #[cfg(target_arch = "x86_64")]
         refuse(libc::SYS_open, Some((1, libc::O_DIRECT)), libc::EINVAL);
         check_buffered();
-    }
+    });
+}
 
-    fn direct_io_refused_at_the_first_transfer_gives_way_to_buffered() {
+#[test]
+fn direct_io_refused_at_the_first_transfer_gives_way_to_buffered() {
+    in_child(|| {
         // The probe is the only caller of this one.
         refuse(libc::SYS_pwrite64, None, libc::EINVAL);
         check_buffered();
-    }
+    });
+}
 
-    fn files_are_nameless_and_private_with_or_without_o_tmpfile() {
+#[test]
+fn files_are_nameless_and_private_with_or_without_o_tmpfile() {
+    in_child(|| {
         check_anonymous();
         let flag = libc::O_TMPFILE & !libc::O_DIRECTORY;
         refuse(libc::SYS_openat, Some((2, flag)), libc::EOPNOTSUPP);
         #[cfg(target_arch = "x86_64")]
         refuse(libc::SYS_open, Some((1, flag)), libc::EOPNOTSUPP);
         check_anonymous();
-    }
+    });
+}
 
-    fn a_write_cut_short_by_the_kernel_reports_a_full_disk() {
+#[test]
+fn a_write_cut_short_by_the_kernel_reports_a_full_disk() {
+    in_child(|| {
         ignore_signal(libc::SIGXFSZ);
         set_limit(Resource::Fsize, 2 * PAGE as u64);
         for rig in real_hosts().map(Rig::new) {
@@ -80,69 +113,99 @@ isolated! {
             assert!(rig.file.preallocate(0, 1 << 20).unwrap_err().is_disk_full());
             assert_eq!(rig.read(0, 2 * PAGE).unwrap(), [1; 2 * PAGE]);
         }
-    }
+    });
+}
 
-    fn a_dropped_file_is_let_go_while_the_scheduler_runs() {
+#[test]
+fn a_dropped_file_is_let_go_while_the_scheduler_runs() {
+    in_child(|| {
         for rig in real_hosts().map(Rig::new) {
             rig.write(0, &[1; PAGE]).unwrap();
             assert!(holds_files_in(rig.folder.path()));
             drop(rig.file);
             eventually("the file was closed", || !holds_files_in(rig.folder.path()));
         }
-    }
+    });
+}
 
-    fn a_ring_that_breaks_in_flight_answers_every_waiter() {
+#[test]
+fn a_ring_that_breaks_in_flight_answers_every_waiter() {
+    in_child(|| {
         if Host::Real(Backend::Uring).is_available() {
             let rig = Rig::new(Host::Real(Backend::Uring));
             check_death(&rig, || refuse(libc::SYS_io_uring_enter, None, libc::EPERM));
         }
-    }
+    });
+}
 
-    fn an_io_thread_that_panics_answers_every_waiter() {
+#[test]
+fn an_io_thread_that_panics_answers_every_waiter() {
+    in_child(|| {
         let observer = Observer::install();
         for rig in real_hosts().chain([Host::Simulated]).map(Rig::new) {
             check_death(&rig, || observer.panics.store(true, Ordering::SeqCst));
         }
-    }
+    });
+}
 
-    fn a_request_is_a_span() {
+#[test]
+fn a_request_is_a_span() {
+    in_child(|| {
         let observer = Observer::install();
         Rig::new(Host::Simulated).write(PAGE, &[0; PAGE]).unwrap();
         let fields = observer.fields.lock().unwrap();
-        let expected = r#"device="ssd" class="spill_write" direction="write" offset=4096 len=4096 queued_us="#;
+        let expected =
+            r#"device="ssd" class="spill_write" direction="write" offset=4096 len=4096 queued_us="#;
         assert!(fields.starts_with(expected), "{fields}");
-    }
+    });
+}
 
-    fn an_idle_scheduler_makes_no_wake_ups() {
+#[test]
+fn an_idle_scheduler_makes_no_wake_ups() {
+    in_child(|| {
         for host in real_hosts().chain([Host::Simulated]) {
             let rig = Rig::with(host, ssd(), |volume| volume.with_iops_cap(100_000));
             rig.check_round_trip();
             // A thread that spins shows in its CPU time, and one that ticks in its switches.
-            let activity = || Vec::from_iter(threads_named("spillring-io").iter().map(|task| {
-                ["stat", "status"].map(|report| activity_in(&std::fs::read_to_string(task.join(report)).unwrap()))
-            }));
+            let activity = || {
+                Vec::from_iter(threads_named("spillring-io").iter().map(|task| {
+                    ["stat", "status"].map(|report| {
+                        activity_in(&std::fs::read_to_string(task.join(report)).unwrap())
+                    })
+                }))
+            };
             eventually("the IO threads slept through 1.1 s", || {
                 let before = activity();
                 std::thread::sleep(Duration::from_millis(1_100));
                 !before.is_empty() && before == activity()
             });
         }
-    }
+    });
+}
 
-    fn the_kernels_workers_stay_under_a_cap() {
+#[test]
+fn the_kernels_workers_stay_under_a_cap() {
+    in_child(|| {
         if !Host::Real(Backend::Uring).is_available() {
             return;
         }
         // Every flush and eviction of buffered IO needs a worker, and the goal lets all in at once.
         let options = ssd().with_latency_goal(Duration::from_secs(1));
-        let rig = Rig::with(Host::Real(Backend::Uring), options, |volume| volume.with_direct_io(false));
+        let rig = Rig::with(Host::Real(Backend::Uring), options, |volume| {
+            volume.with_direct_io(false)
+        });
         let most = std::thread::scope(|scope| {
             let load = scope.spawn(|| rig.check_round_trip());
-            let samples = std::iter::from_fn(|| (!load.is_finished()).then(|| threads_named("iou-wrk").len()));
-            samples.max().unwrap_or(0).max(threads_named("iou-wrk").len())
+            let samples = std::iter::from_fn(|| {
+                (!load.is_finished()).then(|| threads_named("iou-wrk").len())
+            });
+            samples
+                .max()
+                .unwrap_or(0)
+                .max(threads_named("iou-wrk").len())
         });
         assert!((1..=8).contains(&most), "{most} workers");
-    }
+    });
 }
 
 fn real_hosts() -> impl Iterator<Item = Host> {

@@ -7,12 +7,15 @@ use std::process::Command;
 use rustix::mm::{MapFlags, ProtFlags};
 use seccompiler::*;
 
-/// Runs `body` in a child process that has only the test called `name` in it.
-pub fn in_child(name: &str, body: impl FnOnce()) {
+/// Runs `body` in a child process that has only the calling test in it.
+pub fn in_child<F: FnOnce()>(body: F) {
     const MARK: &str = "SPILLRING_TEST_CHILD";
     if std::env::var_os(MARK).is_some() {
         return body();
     }
+    // A closure's type is named for its function: `crate::module::test::{{closure}}`.
+    let (_, path) = std::any::type_name::<F>().split_once("::").unwrap();
+    let (name, _) = path.rsplit_once("::").unwrap();
     let mut child = Command::new(std::env::current_exe().unwrap());
     let output = child
         .args(["--exact", name, "--nocapture"])
@@ -76,8 +79,14 @@ pub fn open_files_in(folder: &Path) -> Vec<PathBuf> {
 /// Whether a descriptor, or a ring's table of files, still refers to something in `folder`.
 pub fn holds_files_in(folder: &Path) -> bool {
     let name = folder.file_name().unwrap().to_str().unwrap();
-    let mut reports = entries("/proc/self/fdinfo").flat_map(std::fs::read_to_string);
-    !open_files_in(folder).is_empty() || reports.any(|report| report.contains(name))
+    !open_files_in(folder).is_empty() || a_descriptor_mentions(name)
+}
+
+/// Whether the kernel's report on any descriptor has this text. A ring's lists what it has registered.
+pub fn a_descriptor_mentions(text: &str) -> bool {
+    entries("/proc/self/fdinfo")
+        .flat_map(std::fs::read_to_string)
+        .any(|report| report.contains(text))
 }
 
 /// How much of a file is in the page cache.

@@ -121,6 +121,38 @@ impl Rig {
         result.map(|()| buffer.to_vec())
     }
 
+    /// Each generation is likely to reuse the last one's addresses, but must not get its pages.
+    pub fn check_registered_buffers(&self) {
+        const LEN: usize = 16 * PAGE;
+        let run = |request: fn(&File, u64, RegisteredBuf) -> Request<RegisteredBuf>,
+                   buffers: Vec<_>| {
+            let started = (0..)
+                .step_by(LEN)
+                .zip(buffers)
+                .map(|(offset, buffer)| self.start(request(&self.file, offset, buffer)));
+            let done = Vec::from_iter(started).into_iter().map(Transfer::wait);
+            Vec::from_iter(done.map(|(result, buffer)| result.map(|()| buffer).unwrap()))
+        };
+        let mut rng = fastrand::Rng::with_seed(seed());
+        for _ in 0..20 {
+            let model = noise(&mut rng, 8 * LEN);
+            let mut buffers = self.scheduler.allocate_buffers(8, LEN);
+            buffers
+                .iter_mut()
+                .zip(model.chunks(LEN))
+                .for_each(|(buffer, bytes)| buffer.copy_from_slice(bytes));
+            let mut buffers = run(Request::write, buffers);
+            assert!(self.read(0, model.len()).unwrap() == model);
+            buffers.reverse();
+            assert!(
+                run(Request::read, buffers)
+                    .iter()
+                    .map(|buffer| &**buffer)
+                    .eq(model.chunks(LEN))
+            );
+        }
+    }
+
     /// Writes 8 MiB and reads it back, each in shuffled pieces of any size and class, all at once.
     pub fn check_round_trip(&self) {
         let mut rng = fastrand::Rng::with_seed(seed());

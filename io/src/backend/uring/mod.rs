@@ -4,26 +4,27 @@
 //! thread does not leave, even by a panic, while the kernel has one.
 #![allow(unsafe_code)]
 
+mod tables;
+
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use io_uring::types::{Fd, Fixed, SubmitArgs, Timespec};
+use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use rustix::io::Errno;
 use slab::Slab;
 
+use self::tables::Tables;
 use super::RingThread;
 use super::hub::Rounds;
-use crate::file::FileId;
-use crate::op::{FLUSH_FLAGS, Op, Progress, Step, errno_of};
-use crate::{Direction, File};
+use crate::op::{Op, Progress, errno_of};
 
 /// Keeps the rings at 16 KiB, since some kernels charge them to the locked-memory limit.
 pub(super) const ENTRIES: u32 = 128;
-const FILE_SLOTS: usize = 64;
+
 /// The cap on the threads that the kernel starts for what it cannot do without blocking.
 pub(super) const KERNEL_WORKERS: u32 = 8;
 /// The user data of the poll on the hub's bell; that of an op is its key.
@@ -68,26 +69,25 @@ struct Driver {
     /// How many ops the kernel has taken and not yet completed.
     in_kernel: usize,
     bell_is_armed: bool,
-    /// The registered files, by slot. Empty if the kernel refused the table.
-    files: Vec<Option<FileId>>,
+    tables: Tables,
     rounds: Rounds,
 }
 
 impl Driver {
     fn new(ring: IoUring, rounds: Rounds) -> Self {
-        // Neither is essential: the depth bounds the workers too, and plain descriptors work.
+        // Before Linux 5.15 this fails, and only the depth bounds them.
         let _ = ring
             .submitter()
             .register_iowq_max_workers(&mut [KERNEL_WORKERS; 2]);
-        let has_table = ring.submitter().register_files(&[-1; FILE_SLOTS]).is_ok();
         Self {
+            tables: Tables::new(&ring),
             ring,
             ops: Slab::new(),
             ready: VecDeque::new(),
             unsubmitted: VecDeque::new(),
             in_kernel: 0,
             bell_is_armed: false,
-            files: vec![None; if has_table { FILE_SLOTS } else { 0 }],
+
             rounds,
         }
     }
@@ -102,10 +102,9 @@ impl Driver {
             let round = self.rounds.collect(&mut fresh);
             self.ready
                 .extend(fresh.drain(..).map(|op| self.ops.insert(op)));
-            round
-                .closed_files
-                .into_iter()
-                .for_each(|id| self.unregister(id));
+            for errand in round.errands {
+                self.tables.run(&self.ring, errand);
+            }
             if round.stopped && self.ops.is_empty() {
                 return Ok(());
             }
@@ -128,7 +127,7 @@ impl Driver {
         while self.in_kernel + self.unsubmitted.len() < ENTRIES as usize
             && let Some(&key) = self.ready.front()
         {
-            let entry = self.entry_for(key);
+            let entry = self.tables.entry_for(&self.ring, &self.ops[key]);
             if !self.push(entry, key as u64) {
                 break;
             }
@@ -142,15 +141,6 @@ impl Driver {
         let pushed = unsafe { self.ring.submission().push(&entry.user_data(user_data)) }.is_ok();
         self.unsubmitted.extend(pushed.then_some(user_data));
         pushed
-    }
-
-    fn entry_for(&mut self, key: usize) -> squeue::Entry {
-        let op = &self.ops[key];
-        match register(&self.ring, &mut self.files, &op.file) {
-            // The flag turns the descriptor's field into a slot.
-            Some(Fixed(slot)) => entry_for(op, Fd(slot as i32)).flags(squeue::Flags::FIXED_FILE),
-            None => entry_for(op, Fd(op.file.fd().as_raw_fd())),
-        }
     }
 
     /// Notes what the kernel took, and returns the error unless it is one that passes.
@@ -204,17 +194,6 @@ impl Driver {
             }
         }
     }
-
-    fn unregister(&mut self, id: FileId) {
-        if let Some(slot) = self.files.iter().position(|&file| file == Some(id)) {
-            // Should this fail, the slot's next file displaces the old one.
-            let _ = self
-                .ring
-                .submitter()
-                .register_files_update(slot as u32, &[-1]);
-            self.files[slot] = None;
-        }
-    }
 }
 
 impl Drop for Driver {
@@ -239,52 +218,6 @@ fn submit_and_wait(ring: &IoUring, timeout: Option<Duration>) -> io::Result<usiz
             .submitter()
             .submit_with_args(1, &SubmitArgs::new().timespec(&timeout)),
         None => ring.submit_and_wait(1),
-    }
-}
-
-/// The file's slot in the ring's table, which saves looking it up for each op, if one can be had.
-fn register(ring: &IoUring, files: &mut [Option<FileId>], file: &File) -> Option<Fixed> {
-    if let Some(slot) = files.iter().position(|&id| id == Some(file.id())) {
-        return Some(Fixed(slot as u32));
-    }
-    let slot = files.iter().position(Option::is_none)?;
-    ring.submitter()
-        .register_files_update(slot as u32, &[file.fd().as_raw_fd()])
-        .ok()?;
-    files[slot] = Some(file.id());
-    Some(Fixed(slot as u32))
-}
-
-fn entry_for(op: &Op, fd: Fd) -> squeue::Entry {
-    let (position, (pages_offset, pages_len)) = (op.position(), op.pages());
-    match (op.step(), op.direction, op.spans()) {
-        (Step::Transfer, Direction::Read, [span]) => {
-            opcode::Read::new(fd, span.start(), span.len() as u32)
-                .offset(position)
-                .build()
-        }
-        (Step::Transfer, Direction::Write, [span]) => {
-            opcode::Write::new(fd, span.start(), span.len() as u32)
-                .offset(position)
-                .build()
-        }
-        (Step::Transfer, Direction::Read, spans) => {
-            opcode::Readv::new(fd, spans.as_ptr().cast(), spans.len() as u32)
-                .offset(position)
-                .build()
-        }
-        (Step::Transfer, Direction::Write, spans) => {
-            opcode::Writev::new(fd, spans.as_ptr().cast(), spans.len() as u32)
-                .offset(position)
-                .build()
-        }
-        (Step::Flush, ..) => opcode::SyncFileRange::new(fd, pages_len as u32)
-            .offset(pages_offset)
-            .flags(FLUSH_FLAGS)
-            .build(),
-        (Step::Evict, ..) => opcode::Fadvise::new(fd, pages_len as _, libc::POSIX_FADV_DONTNEED)
-            .offset(pages_offset)
-            .build(),
     }
 }
 
