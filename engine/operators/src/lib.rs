@@ -10,7 +10,9 @@ mod flat;
 mod key;
 mod sort;
 mod spool;
+pub mod window;
 
 pub use error::{Error, Result};
 pub use key::{SortKey, canonical};
 pub use sort::{Sort, Sorted};
+pub use window::Window;

@@ -1,0 +1,231 @@
+//! `lag`, `lead`, `first_value`, `last_value` and `nth_value`: each is the nth value of some frame.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::{interleave, take};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+
+use super::Evaluator;
+use crate::Result;
+use crate::spool::Spool;
+use crate::window::arrival::Arrival;
+use crate::window::bounds::{Frames, Motion, Selection};
+use crate::window::tape::Space;
+
+/// Which value of a frame is wanted.
+#[derive(Clone, Debug)]
+pub(in crate::window) struct Pick {
+    pub column: usize,
+    /// From 1 at the frame's start, or from −1 at its end.
+    pub n: i64,
+    pub ignore_nulls: bool,
+    /// One value, for frames that are too short.
+    pub default: Option<ArrayRef>,
+}
+
+pub(in crate::window) struct Lookup {
+    pick: Pick,
+    frames: Frames,
+    /// Present unless every row is a candidate.
+    selection: Option<Selection>,
+    /// The candidates of the newest partition, if only its first ones can be picked.
+    leading: Option<u64>,
+    candidates: Spool,
+    schema: SchemaRef,
+    /// The candidate that each of the next rows takes.
+    picked: Vec<Option<u64>>,
+    result_bytes: usize,
+}
+
+impl Lookup {
+    pub const PAGES: usize = 2 + Selection::PAGES;
+
+    pub fn new(pick: Pick, data_type: &DataType, frames: Frames, space: &Space) -> Result<Self> {
+        let schema = Arc::new(Schema::new(vec![Field::new(
+            "value",
+            data_type.clone(),
+            true,
+        )]));
+        let only_leading = frames.motion() == Motion::Anchored && pick.n > 0;
+        Ok(Self {
+            selection: (pick.ignore_nulls || only_leading)
+                .then(|| Selection::new(space, frames.motion())),
+            leading: only_leading.then_some(0),
+            pick,
+            frames,
+            candidates: space.spool(schema.clone())?,
+            schema,
+            picked: Vec::new(),
+            result_bytes: space.result_bytes(),
+        })
+    }
+
+    /// Decides the candidates of the next rows.
+    fn pick(&mut self) -> Result<()> {
+        let (arrived, motion) = (self.frames.arrived(), self.frames.motion());
+        let skipped = self.pick.n.unsigned_abs() - 1;
+        let from_start = self.pick.n > 0;
+        let rows = if from_start {
+            self.frames.peek_unfinished()?
+        } else {
+            self.frames.peek()?
+        };
+        let spans = match &mut self.selection {
+            Some(selection) => selection.renumber(rows)?,
+            None => rows,
+        };
+        let mut floor = spans.floor;
+        if from_start {
+            // Rows that have yet to arrive cannot change the pick of a frame that has one.
+            let finished = rows.ends.partition_point(|&end| end <= arrived);
+            let known = self.candidates.len();
+            let nth = |(start, end): (u64, u64)| {
+                Some(start + skipped).filter(|&nth| nth < end.min(known))
+            };
+            self.picked.extend(spans.iter().take(finished).map(nth));
+            self.picked.extend(
+                spans
+                    .iter()
+                    .skip(finished)
+                    .map(nth)
+                    .take_while(Option::is_some),
+            );
+        } else {
+            let nth = |(start, end): (u64, u64)| (end - start > skipped).then(|| end - skipped - 1);
+            self.picked.extend(spans.iter().map(nth));
+            if let Some(end) = spans.ends.first().filter(|_| motion != Motion::Wandering) {
+                floor = floor.max(end.saturating_sub(skipped + 1));
+            }
+        }
+        self.candidates.release_before(floor);
+        self.frames.advance(self.picked.len());
+        Ok(())
+    }
+
+    /// The values of a prefix of the picks. A candidate picked many times running is read once.
+    fn fetch(&self) -> Result<ArrayRef> {
+        let repeats = |pair: &[Option<u64>]| pair[0].is_some() && pair[0] == pair[1];
+        if !self.picked.windows(2).any(repeats) {
+            return Ok(self.candidates.take(&self.picked)?.column(0).clone());
+        }
+        let runs = || self.picked.chunk_by(|a, b| a == b);
+        let distinct: Vec<_> = runs().map(|run| run[0]).collect();
+        let values = self.candidates.take(&distinct)?.column(0).clone();
+        let (mut indices, mut bytes) = (Vec::with_capacity(self.picked.len()), 0);
+        for (index, run) in runs().take(values.len()).enumerate() {
+            let value_bytes = if run.len() > 1 {
+                copied_bytes(&values, index)?
+            } else {
+                0
+            };
+            let mut count = run.len();
+            if bytes + count * value_bytes > self.result_bytes {
+                count = ((self.result_bytes - bytes) / value_bytes).max(1);
+            }
+            indices.extend(std::iter::repeat_n(index as u32, count));
+            bytes += count * value_bytes;
+            if count < run.len() || bytes >= self.result_bytes {
+                break;
+            }
+        }
+        Ok(take(&values, &UInt32Array::from(indices), None)?)
+    }
+}
+
+/// The size of one value, unless it is fixed.
+fn copied_bytes(values: &ArrayRef, index: usize) -> Result<usize> {
+    Ok(match values.data_type() {
+        DataType::Utf8 => values.as_string::<i32>().value_length(index) as usize,
+        DataType::LargeUtf8 => values.as_string::<i64>().value_length(index) as usize,
+        DataType::Utf8View => values.as_string_view().views()[index] as u32 as usize,
+        DataType::BinaryView => values.as_binary_view().views()[index] as u32 as usize,
+        DataType::Boolean | DataType::Dictionary(..) => 0,
+        fixed if fixed.is_primitive() => 0,
+        _ => take(values, &UInt32Array::from(vec![index as u32]), None)?.get_buffer_memory_size(),
+    })
+}
+
+/// Of the `present` rows, the first `n` of each partition. `seen` counts those of the newest.
+fn leading_rows(
+    arrival: &Arrival,
+    present: Option<&NullBuffer>,
+    n: u64,
+    seen: &mut u64,
+) -> NullBuffer {
+    let len = arrival.batch.num_rows();
+    let mut leading = BooleanBufferBuilder::new(len);
+    leading.append_n(len, false);
+    let starts = arrival
+        .partitions
+        .starts
+        .iter()
+        .map(|start| (start - arrival.rows.start) as usize);
+    let mut row = 0;
+    for end in starts.chain([len]) {
+        while row < end && *seen < n {
+            if present.is_none_or(|present| present.is_valid(row)) {
+                leading.set_bit(row, true);
+                *seen += 1;
+            }
+            row += 1;
+        }
+        row = end;
+        if end < len {
+            *seen = 0;
+        }
+    }
+    leading.finish().into()
+}
+
+impl Evaluator for Lookup {
+    fn append(&mut self, arrival: &Arrival) -> Result<()> {
+        self.frames.append(arrival)?;
+        let column = [self.pick.column];
+        let values = match &mut self.selection {
+            None => arrival.columns(&column),
+            Some(selection) => {
+                let mut wanted = if self.pick.ignore_nulls {
+                    arrival.present(&column, None)?
+                } else {
+                    None
+                };
+                if let Some(seen) = &mut self.leading {
+                    wanted = Some(leading_rows(
+                        arrival,
+                        wanted.as_ref(),
+                        self.pick.n as u64,
+                        seen,
+                    ));
+                }
+                selection.keep(arrival, wanted, &column)?
+            }
+        };
+        self.candidates
+            .append(&RecordBatch::try_new(self.schema.clone(), values)?)
+    }
+
+    fn evaluate(&mut self) -> Result<Option<ArrayRef>> {
+        if self.picked.is_empty() {
+            self.pick()?;
+        }
+        if self.picked.is_empty() {
+            return Ok(None);
+        }
+        let values = self.fetch()?;
+        let picked = self.picked.drain(..values.len());
+        let Some(default) = self
+            .pick
+            .default
+            .as_ref()
+            .filter(|_| picked.as_slice().contains(&None))
+        else {
+            return Ok(Some(values));
+        };
+        let source =
+            |(index, pick): (usize, Option<u64>)| if pick.is_some() { (0, index) } else { (1, 0) };
+        let sources: Vec<_> = picked.enumerate().map(source).collect();
+        Ok(Some(interleave(&[&values, default], &sources)?))
+    }
+}

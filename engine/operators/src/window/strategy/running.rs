@@ -1,0 +1,149 @@
+//! Frames that start with their partition: one state, and each row is dropped once it is in it.
+
+use arrow::array::ArrayRef;
+
+use super::{Evaluator, Inputs};
+use crate::Result;
+use crate::window::arrival::Arrival;
+use crate::window::bounds::Frames;
+use crate::window::fold::Fold;
+use crate::window::tape::{Reader, Space, Tape, pieces};
+
+/// The rows of an aggregate, as its fold stores them.
+pub(super) struct Leaves<F: Fold> {
+    pub fold: F,
+    inputs: Inputs,
+    pub tape: Tape<F::Leaf>,
+    pub step_rows: usize,
+}
+
+impl<F: Fold> Leaves<F> {
+    pub fn new(fold: F, inputs: Inputs, space: &Space) -> Self {
+        Self {
+            fold,
+            inputs,
+            tape: Tape::new(space),
+            step_rows: space.step_rows(),
+        }
+    }
+
+    pub fn append(&mut self, arrival: &Arrival) -> Result<()> {
+        let Inputs { arguments, filter } = &self.inputs;
+        let present = arrival.present(arguments, *filter)?;
+        let rows = arrival.batch.num_rows();
+        self.tape.extend(
+            &self
+                .fold
+                .leaves(&arrival.columns(arguments), rows, present.as_ref())?,
+        )
+    }
+
+    /// Adds the rows from `start` to `end` to a state.
+    pub fn extend(
+        &self,
+        state: F::State,
+        (start, end): (u64, u64),
+        reader: &mut Reader<F::Leaf>,
+    ) -> Result<F::State> {
+        pieces(start..end, self.step_rows).try_fold(state, |state, rows| {
+            Ok(F::extend(state, reader.slice(&self.tape, rows)?))
+        })
+    }
+
+    pub fn finish(&self, states: &[F::State]) -> Result<Option<ArrayRef>> {
+        (!states.is_empty())
+            .then(|| self.fold.finish(states))
+            .transpose()
+    }
+}
+
+pub(in crate::window) struct Running<F: Fold> {
+    frames: Frames,
+    leaves: Leaves<F>,
+    reader: Reader<F::Leaf>,
+    /// The rows from `start` to `reach`, folded.
+    state: F::State,
+    start: u64,
+    reach: u64,
+    states: Vec<F::State>,
+}
+
+impl<F: Fold> Running<F> {
+    pub const PAGES: usize = 2 + size_of::<F::State>().div_ceil(32);
+
+    pub fn new(fold: F, inputs: Inputs, frames: Frames, space: &Space) -> Self {
+        Self {
+            frames,
+            leaves: Leaves::new(fold, inputs, space),
+            reader: Reader::new(),
+            state: F::EMPTY,
+            start: 0,
+            reach: 0,
+            states: Vec::new(),
+        }
+    }
+}
+
+impl<F: Fold> Evaluator for Running<F> {
+    fn append(&mut self, arrival: &Arrival) -> Result<()> {
+        self.frames.append(arrival)?;
+        self.leaves.append(arrival)
+    }
+
+    fn evaluate(&mut self) -> Result<Option<ArrayRef>> {
+        let spans = self.frames.peek()?;
+        let (mut state, mut anchor, mut reach) = (self.state, self.start, self.reach);
+        self.states.resize(spans.len(), F::EMPTY);
+        for (slot, (start, end)) in self.states.iter_mut().zip(spans.iter()) {
+            if start != anchor {
+                (state, anchor, reach) = (F::EMPTY, start, start);
+            }
+            while reach < end {
+                state = F::combine(state, F::lift(self.reader.get(&self.leaves.tape, reach)?));
+                reach += 1;
+            }
+            *slot = state;
+        }
+        // A frame that waits for its end takes its rows now, so that they are never stored.
+        if let Some((start, end)) = spans.unfinished {
+            if start != anchor {
+                (state, anchor, reach) = (F::EMPTY, start, start);
+            }
+            state = self.leaves.extend(state, (reach, end), &mut self.reader)?;
+            reach = end;
+        }
+        (self.state, self.start, self.reach) = (state, anchor, reach);
+        self.leaves.tape.release_before(reach);
+        self.frames.advance(self.states.len());
+        self.leaves.finish(&self.states)
+    }
+}
+
+/// Folds each frame afresh. It is the baseline that the other strategies are measured against.
+pub(in crate::window) struct Refolding<F: Fold>(pub Running<F>);
+
+impl<F: Fold> Evaluator for Refolding<F> {
+    fn append(&mut self, arrival: &Arrival) -> Result<()> {
+        self.0.append(arrival)
+    }
+
+    fn evaluate(&mut self) -> Result<Option<ArrayRef>> {
+        let Running {
+            frames,
+            leaves,
+            reader,
+            states,
+            ..
+        } = &mut self.0;
+        let spans = frames.peek()?;
+        states.clear();
+        if let (Some(&start), Some(&end)) = (spans.starts.iter().min(), spans.ends.iter().max()) {
+            let rows = reader.slice(&leaves.tape, start..end)?;
+            let frame = |(first, last)| &rows[(first - start) as usize..(last - start) as usize];
+            states.extend(spans.iter().map(|span| F::extend(F::EMPTY, frame(span))));
+        }
+        leaves.tape.release_before(spans.floor);
+        frames.advance(states.len());
+        leaves.finish(states)
+    }
+}

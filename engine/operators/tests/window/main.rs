@@ -1,0 +1,9 @@
+//! The window operator, against a naive evaluator and against values worked out by hand.
+
+mod data;
+mod edges;
+mod failures;
+mod harness;
+mod limits;
+mod naive;
+mod random;
