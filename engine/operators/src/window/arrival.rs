@@ -34,20 +34,28 @@ pub(super) struct Boundaries {
     previous: Vec<ArrayRef>,
 }
 
+/// The rows that pass `filter` and have a value in each of `columns`. `None` means all.
+pub(super) fn present(
+    batch: &RecordBatch,
+    columns: &[usize],
+    filter: Option<usize>,
+) -> Result<Option<NullBuffer>> {
+    let mut present = None;
+    if let Some(filter) = filter {
+        let passes = cast(batch.column(filter), &DataType::Boolean)?;
+        let passes = passes.as_boolean();
+        present = NullBuffer::union(Some(&passes.values().clone().into()), passes.nulls());
+    }
+    for &column in columns {
+        let nulls = batch.column(column).logical_nulls();
+        present = NullBuffer::union(present.as_ref(), nulls.as_ref());
+    }
+    Ok(present.filter(|present| present.null_count() > 0))
+}
+
 impl Arrival<'_> {
-    /// The rows that pass `filter` and have a value in each of `columns`. `None` means all.
     pub fn present(&self, columns: &[usize], filter: Option<usize>) -> Result<Option<NullBuffer>> {
-        let mut present = None;
-        if let Some(filter) = filter {
-            let passes = cast(self.batch.column(filter), &DataType::Boolean)?;
-            let passes = passes.as_boolean();
-            present = NullBuffer::union(Some(&passes.values().clone().into()), passes.nulls());
-        }
-        for &column in columns {
-            let nulls = self.batch.column(column).logical_nulls();
-            present = NullBuffer::union(present.as_ref(), nulls.as_ref());
-        }
-        Ok(present.filter(|present| present.null_count() > 0))
+        present(self.batch, columns, filter)
     }
 
     pub fn columns(&self, columns: &[usize]) -> Vec<ArrayRef> {

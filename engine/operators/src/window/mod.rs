@@ -18,6 +18,7 @@ mod results;
 mod run;
 mod strategy;
 mod tape;
+mod totals;
 
 use std::fmt;
 use std::sync::Arc;
@@ -33,6 +34,7 @@ use self::plan::{Folding, Plan, Planner};
 pub use self::run::{WindowMetrics, Windowed};
 pub use self::strategy::Strategy;
 use self::tape::SPOOL_PAGES;
+pub use self::totals::Totals;
 use crate::{Error, Result, SortKey};
 
 /// What the runtime rounds a pinned block up to.
