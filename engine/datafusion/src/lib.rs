@@ -6,6 +6,9 @@
 
 #![forbid(unsafe_code)]
 
+mod exec;
+mod host;
+mod plan;
 mod scan;
 
 use datafusion::common::{Result, config_err};
@@ -43,8 +46,6 @@ pub fn install(ctx: &SessionContext, runtime: &Runtime) -> Result<()> {
     if state.config().get_extension::<Runtime>().is_some() {
         return config_err!("this context is on a spillring runtime already: install only once");
     }
-    state
-        .config_mut()
-        .set_extension(std::sync::Arc::new(runtime.clone()));
+    *state = host::install(plan::install(state.clone(), runtime), runtime)?.build();
     Ok(())
 }

@@ -14,4 +14,5 @@ mod statistics;
 mod table;
 mod zip;
 
+pub(crate) use exec::ParquetScanExec;
 pub use table::ParquetTable;

@@ -1,0 +1,153 @@
+//! DataFusion operators that run on spillring's.
+//!
+//! Each one is a plain description. It finds its runtime and its admitted memory in the
+//! `TaskContext` when it is executed, so a plan can be built in one process and run in another.
+
+/// The methods of an `ExecutionPlan` whose output is that of its field `input`.
+macro_rules! pass_through {
+    () => {
+        fn properties(&self) -> &Arc<PlanProperties> {
+            self.input.properties()
+        }
+
+        fn children(&self) -> Vec<&Plan> {
+            vec![&self.input]
+        }
+
+        fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+            vec![false]
+        }
+
+        fn apply_expressions(
+            &self,
+            _: &mut dyn FnMut(&Expression) -> Result<TreeNodeRecursion>,
+        ) -> Result<TreeNodeRecursion> {
+            Ok(TreeNodeRecursion::Continue)
+        }
+
+        fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+            vec![ChildStats::At(partition)]
+        }
+
+        fn statistics_from_inputs(
+            &self,
+            inputs: &[Arc<Statistics>],
+            _: &StatisticsArgs,
+        ) -> Result<Arc<Statistics>> {
+            Ok(inputs[0].clone())
+        }
+    };
+}
+
+/// The methods of an `ExecutionPlan` that is a [`job::Stage`], has the fields `output` and
+/// `metrics`, and yields one row for each row of its first child.
+macro_rules! stage {
+    () => {
+        fn properties(&self) -> &Arc<PlanProperties> {
+            self.output.properties()
+        }
+
+        fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+            vec![false; self.children().len()]
+        }
+
+        fn cardinality_effect(&self) -> CardinalityEffect {
+            CardinalityEffect::Equal
+        }
+
+        fn try_swapping_with_projection(&self, above: &ProjectionExec) -> Result<Option<Plan>> {
+            try_embed_projection(above, self)
+        }
+
+        fn statistics_from_inputs(
+            &self,
+            inputs: &[Arc<Statistics>],
+            _: &StatisticsArgs,
+        ) -> Result<Arc<Statistics>> {
+            Ok(self.output.statistics(&inputs[0]))
+        }
+
+        fn execute(
+            &self,
+            partition: usize,
+            context: Arc<TaskContext>,
+        ) -> Result<SendableRecordBatchStream> {
+            Ok(job::execute(
+                self.clone(),
+                self.schema(),
+                partition,
+                context,
+            ))
+        }
+
+        fn metrics(&self) -> Option<MetricsSet> {
+            Some(self.metrics.clone_inner())
+        }
+    };
+}
+
+mod admit;
+mod call;
+mod canonical;
+mod fallback;
+mod foreign;
+pub(crate) mod frame;
+mod job;
+mod operands;
+mod output;
+mod sort;
+mod totals;
+mod window;
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::error::DataFusionError;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
+use spillring_operators::Error;
+
+pub(crate) use admit::{AdmitExec, minimum_bytes};
+pub(crate) use call::WindowCall;
+pub(crate) use canonical::{canonical, canonical_udf, is_ordered_by_bits, without_canonical};
+pub(crate) use fallback::FallbackExec;
+pub(crate) use operands::{columns_read, renumber};
+pub(crate) use sort::{SortExec, SortScope};
+pub(crate) use totals::TotalsExec;
+pub(crate) use window::{WindowExec, WindowSpec};
+
+pub(crate) type Plan = Arc<dyn ExecutionPlan>;
+pub(crate) type Expression = Arc<dyn PhysicalExpr>;
+
+/// Whether `plan` is an operator that runs on a thread of ours.
+pub(crate) fn is_ours(plan: &Plan) -> bool {
+    job::as_stage(plan).is_some()
+}
+
+pub(crate) fn column(schema: &Schema, index: usize) -> Expression {
+    Arc::new(Column::new(schema.field(index).name(), index))
+}
+
+/// An operator's error as DataFusion's. One that came from DataFusion is itself again.
+fn to_host(error: Error) -> DataFusionError {
+    match error {
+        Error::Arrow(error) => error.into(),
+        Error::Invalid(message) => DataFusionError::Plan(message),
+        Error::Runtime(error) => DataFusionError::External(Box::new(error)),
+        Error::External(error) => match error.downcast() {
+            Ok(error) => *error,
+            Err(error) => DataFusionError::External(error),
+        },
+        error => DataFusionError::Execution(error.to_string()),
+    }
+}
+
+fn from_host(error: DataFusionError) -> Error {
+    Error::External(Box::new(error))
+}
+
+/// The items with commas between them, for `EXPLAIN`.
+fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(", ")
+}

@@ -1,0 +1,216 @@
+//! The window operator as a DataFusion operator.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics, plan_datafusion_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{
+    EquivalenceProperties, LexOrdering, OrderingRequirements, PhysicalSortExpr,
+};
+use datafusion::physical_plan::execution_plan::{CardinalityEffect, SchedulingType};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet,
+};
+use datafusion::physical_plan::projection::{
+    EmbeddedProjection, ProjectionExec, try_embed_projection,
+};
+use datafusion::physical_plan::{
+    ChildStats, DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties,
+    InputDistributionRequirements, Partitioning, PlanProperties, StatisticsArgs,
+    apply_expression_roots,
+};
+use spillring_operators::Window;
+
+use super::admit::{Demand, Seat};
+use super::job::{self, Job, Rows, Stage};
+use super::operands::{Evaluator, Operands};
+use super::output::{Output, columns_of, deliver};
+use super::{Expression, Plan, WindowCall, listed, to_host, without_canonical};
+
+/// Calls that share a `PARTITION BY` and an `ORDER BY`. Keys that hold floats are canonical.
+#[derive(Clone, Debug)]
+pub(crate) struct WindowSpec {
+    pub(crate) partition_by: Vec<Expression>,
+    pub(crate) order_by: Vec<PhysicalSortExpr>,
+    pub(crate) calls: Vec<WindowCall>,
+}
+
+impl WindowSpec {
+    /// The columns of `input`, then one for each call.
+    pub(super) fn schema(&self, input: &Schema) -> SchemaRef {
+        let results = self.calls.iter().map(|call| &call.field);
+        let fields: Vec<_> = input.fields().iter().chain(results).cloned().collect();
+        Arc::new(Schema::new_with_metadata(fields, input.metadata().clone()))
+    }
+
+    pub(crate) fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        let order_by = self.order_by.iter().map(|key| &key.expr);
+        let calls = self.calls.iter().flat_map(WindowCall::expressions);
+        self.partition_by.iter().chain(order_by).chain(calls)
+    }
+
+    /// The operator that yields these columns, its operands, and where it puts each column.
+    fn operator(
+        &self,
+        input: SchemaRef,
+        columns: &[usize],
+    ) -> Result<(Window, Evaluator, Vec<usize>)> {
+        let mut operands = Operands::new(input);
+        let (kept, picks) = operands.add_payload(columns);
+        let partition_by = self.partition_by.iter().map(without_canonical);
+        let partition_by = partition_by.map(|key| operands.add(key)).collect();
+        // Frames in rows never look at the keys, so the sort below need not decode them.
+        let compares = self.calls.iter().any(WindowCall::compares_keys);
+        let order_by = self.order_by.iter().filter(|_| compares);
+        let order_by = order_by.map(|key| operands.add_key(key)).collect();
+        let calls = self.calls.iter().map(|call| {
+            call.lower(&mut operands, compares)?.ok_or_else(|| {
+                plan_datafusion_err!("spillring cannot compute {}", call.field.name())
+            })
+        });
+        let calls = calls.collect::<Result<_>>()?;
+        let operands = operands.finish()?;
+        let window = Window::new(operands.schema.clone(), partition_by, order_by, calls)
+            .and_then(|window| window.with_kept_columns(kept));
+        Ok((window.map_err(to_host)?, operands, picks))
+    }
+}
+
+/// Computes windows over one ordered stream, in bounded memory.
+#[derive(Clone, Debug)]
+pub(crate) struct WindowExec {
+    input: Plan,
+    spec: WindowSpec,
+    /// An order of the input that brings each partition together, in its `ORDER BY`.
+    ordering: Option<LexOrdering>,
+    output: Output,
+    seat: Seat,
+    /// The operator for every column. The one that runs carries only those that are read.
+    whole: Window,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl WindowExec {
+    pub(crate) fn try_new(
+        input: Plan,
+        spec: WindowSpec,
+        ordering: Option<LexOrdering>,
+    ) -> Result<Self> {
+        let schema = spec.schema(&input.schema());
+        let columns: Vec<_> = (0..schema.fields().len()).collect();
+        let (whole, ..) = spec.operator(input.schema(), &columns)?;
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema).extend(input.equivalence_properties().clone())?,
+            Partitioning::UnknownPartitioning(1),
+            input.pipeline_behavior(),
+            input.boundedness(),
+        );
+        Ok(Self {
+            input,
+            spec,
+            ordering,
+            output: Output::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
+            seat: Seat::new(),
+            whole,
+            metrics: ExecutionPlanMetricsSet::new(),
+        })
+    }
+}
+
+impl Stage for WindowExec {
+    fn demands(&self, _: usize) -> Vec<Demand> {
+        vec![(self.seat, self.whole.share())]
+    }
+
+    fn streamed_input(&self) -> Option<&Plan> {
+        Some(&self.input)
+    }
+
+    fn open(&self, job: &Job, _: usize, columns: &[usize]) -> Result<Rows> {
+        let (columns, schema) = self.output.select(columns)?;
+        let (window, operands, picks) = self.spec.operator(self.input.schema(), &columns)?;
+        let Rows { batches, count } = job.open(&self.input, 0, &operands.reads)?;
+        let mut windowed = window.run(job.pool(self.seat), operands.over(batches));
+        if let Some(count) = count {
+            windowed = windowed.with_row_count(count);
+        }
+        let metric = MetricBuilder::new(&self.metrics).with_type(MetricType::Summary);
+        let (tree_frames, mut counted) = (metric.counter("tree_frames", 0), 0);
+        let batches = std::iter::from_fn(move || {
+            let batch = windowed.next();
+            let frames = windowed.metrics().tree_frames;
+            tree_frames.add((frames - std::mem::replace(&mut counted, frames)) as usize);
+            batch
+        });
+        let metrics = BaselineMetrics::new(&self.metrics, 0);
+        let batches = deliver(batches.map(columns_of), picks, schema, metrics);
+        Ok(Rows { batches, count })
+    }
+}
+
+impl EmbeddedProjection for WindowExec {
+    fn with_projection(&self, columns: Option<Vec<usize>>) -> Result<Self> {
+        let mut window = self.clone();
+        window.output = self.output.narrowed(columns)?;
+        Ok(window)
+    }
+}
+
+impl DisplayAs for WindowExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let calls = self.spec.calls.iter().zip(self.whole.strategies());
+        let calls = listed(calls.map(|(call, strategy)| format!("{call}: {strategy}")));
+        if format == DisplayFormatType::TreeRender {
+            return write!(f, "{calls}");
+        }
+        write!(
+            f,
+            "{}: partition_by=[{}], order_by=[{}], calls=[{calls}]{}",
+            self.name(),
+            listed(&self.spec.partition_by),
+            listed(&self.spec.order_by),
+            self.output,
+        )
+    }
+}
+
+impl ExecutionPlan for WindowExec {
+    fn name(&self) -> &str {
+        "SpillringWindowExec"
+    }
+
+    stage!();
+
+    fn children(&self) -> Vec<&Plan> {
+        vec![&self.input]
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
+        let (spec, ordering) = (self.spec.clone(), self.ordering.clone());
+        let mut window = Self::try_new(children.swap_remove(0), spec, ordering)?;
+        window.seat = self.seat;
+        Ok(Arc::new(window.with_projection(self.output.projection())?))
+    }
+
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        InputDistributionRequirements::new(vec![Distribution::SinglePartition])
+    }
+
+    fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
+        vec![self.ordering.clone().map(Into::into)]
+    }
+
+    fn apply_expressions(
+        &self,
+        f: &mut dyn FnMut(&Expression) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        apply_expression_roots(self.spec.expressions(), f)
+    }
+
+    fn child_stats_requests(&self, _: Option<usize>) -> Vec<ChildStats> {
+        vec![ChildStats::At(None)]
+    }
+}

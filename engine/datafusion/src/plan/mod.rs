@@ -1,0 +1,90 @@
+//! Plans windows and sorts on spillring's operators.
+//!
+//! A query passes through these steps, around DataFusion's own:
+//! 1. [`frames`], before type coercion, keeps frames from being refused or changed by it.
+//! 2. [`disclose`] makes the logical facts of each window call visible in the physical plan.
+//! 3. [`windows`], the first physical rule, chooses an operator and an order for each window.
+//! 4. [`sorts`], the last, replaces DataFusion's sorts and puts admission at the root.
+//!
+//! They wrap or extend what the context already has, so a host's own planner and rules still apply.
+
+mod disclose;
+mod fallback;
+mod frames;
+mod order;
+mod rescan;
+mod sorts;
+mod windows;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use spillring::Runtime;
+
+use crate::exec::{self, Plan};
+
+/// The budget that one partition of a query is allowed for: a scan's pages, the batches on their
+/// way, and a useful share for each operator that they pass through.
+const PARTITION_BYTES: usize = 8 << 20;
+
+pub(crate) fn install(state: SessionState, runtime: &Runtime) -> SessionStateBuilder {
+    let planner = Planner {
+        inner: state.query_planner().clone(),
+        runtime: runtime.clone(),
+    };
+    let mut analyzers = state.analyzer().rules.clone();
+    analyzers.insert(0, Arc::new(frames::KeepFrames));
+    let mut rules = state.physical_optimizers().to_vec();
+    rules.insert(0, Arc::new(windows::PlanWindows));
+    rules.push(Arc::new(sorts::PlanSorts::new(runtime.limit_bytes())));
+
+    let session_id = state.session_id().to_owned();
+    let mut builder = SessionStateBuilder::new_from_existing(state)
+        .with_session_id(session_id)
+        .with_query_planner(Arc::new(planner))
+        .with_physical_optimizer_rules(rules);
+    builder.analyzer().get_or_insert_default().rules = analyzers;
+    let functions = builder.scalar_functions().get_or_insert_default();
+    functions.push(Arc::new(exec::canonical_udf()));
+    let config = builder.config().get_or_insert_default();
+    config.set_extension(Arc::new(runtime.clone()));
+    builder
+}
+
+/// Plans with as many partitions as the budget can feed.
+#[derive(Debug)]
+struct Planner {
+    inner: Arc<dyn QueryPlanner + Send + Sync>,
+    runtime: Runtime,
+}
+
+#[async_trait]
+impl QueryPlanner for Planner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Plan> {
+        let plan = disclose::windows(plan.clone())?;
+        let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
+            return self.inner.create_physical_plan(&plan, session).await;
+        };
+        let mut state = state.clone();
+        let affordable = (self.runtime.limit_bytes() / PARTITION_BYTES).max(1);
+        let mut partitions = state.config().target_partitions().min(affordable);
+        loop {
+            state.config_mut().options_mut().execution.target_partitions = partitions;
+            let physical = self.inner.create_physical_plan(&plan, &state).await?;
+            let minimum_bytes = exec::minimum_bytes(&physical, &self.runtime);
+            if partitions <= 1 || minimum_bytes <= self.runtime.admissible_bytes() {
+                return Ok(physical);
+            }
+            partitions /= 2;
+        }
+    }
+}

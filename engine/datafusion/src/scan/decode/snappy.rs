@@ -1,0 +1,155 @@
+//! Snappy decompression, which is most of the cost of scanning a usual file.
+//!
+//! A page of numbers or short strings is a sequence of tiny elements: literals, and copies of
+//! earlier output. Their kinds are unpredictable, and each one's place depends on the one before.
+//! So the usual step takes a literal and a copy without branching on them, and two pages are
+//! decoded in turns, which lets the processor work on one while it waits for the other.
+
+use std::hint::select_unpredictable;
+
+/// The densest element makes 64 bytes from 3.
+const MAX_EXPANSION: usize = 22;
+/// The usual step moves this many bytes, of which later elements overwrite the excess.
+const LITERAL_BYTES: usize = 32;
+const COPY_BYTES: usize = 16;
+
+/// The length of what `packed` holds, and its elements. `None` means corrupt, here and below.
+pub(super) fn split_header(packed: &[u8]) -> Option<(usize, &[u8])> {
+    let (len, elements) = super::hybrid::split_varint(packed)?;
+    (len <= elements.len() * MAX_EXPANSION).then_some((len, elements))
+}
+
+/// A page being decompressed.
+pub(super) struct Decoder<'a> {
+    input: &'a [u8],
+    output: &'a mut [u8],
+    read: usize,
+    written: usize,
+}
+
+/// What a tag says of a copy that the usual step can make. Other tags have the greatest length,
+/// which no offset reaches.
+#[derive(Clone, Copy)]
+struct ShortCopy {
+    len: u32,
+    offset_high: u16,
+    offset_mask: u16,
+}
+
+static SHORT_COPIES: [ShortCopy; 256] = {
+    let mut copies = [ShortCopy { len: u32::MAX, offset_high: 0, offset_mask: 0 }; 256];
+    let mut tag = 0;
+    while tag < 256 {
+        let copy = &mut copies[tag as usize];
+        if tag & 3 == 1 {
+            *copy = ShortCopy { len: 4 + (tag >> 2 & 7), offset_high: (tag as u16 >> 5) << 8, offset_mask: 0xff };
+        } else if tag & 3 == 2 && tag >> 2 < COPY_BYTES as u32 {
+            *copy = ShortCopy { len: 1 + (tag >> 2), offset_high: 0, offset_mask: 0xffff };
+        }
+        tag += 1;
+    }
+    copies
+};
+
+impl<'a> Decoder<'a> {
+    pub fn new(elements: &'a [u8], output: &'a mut [u8]) -> Self {
+        Self { input: elements, output, read: 0, written: 0 }
+    }
+
+    /// Fills the whole output.
+    pub fn finish(self) -> Option<()> {
+        // A copy on the stack, whose fields the compiler keeps in registers.
+        let mut page = Self { ..self };
+        while page.advance()? {}
+        (page.written == page.output.len()).then_some(())
+    }
+
+    /// Fills both outputs.
+    pub fn finish_with(self, other: Self) -> Option<()> {
+        let (mut one, mut other) = (Self { ..self }, Self { ..other });
+        while one.advance()? && other.advance()? {}
+        Self { ..one }.finish()?;
+        Self { ..other }.finish()
+    }
+
+    /// Returns whether there was any input left.
+    #[inline(always)]
+    fn advance(&mut self) -> Option<bool> {
+        if self.usual_step().is_none() {
+            if self.read == self.input.len() {
+                return Some(false);
+            }
+            (self.read, self.written) = any_element(self.input, self.output, self.read, self.written)?;
+        }
+        Some(true)
+    }
+
+    /// Takes a short literal, if one is next, and then a short copy that does not overlap its
+    /// source. Gives up, between two elements, at anything else and near either end.
+    #[inline(always)]
+    fn usual_step(&mut self) -> Option<()> {
+        let input = self.input.get(self.read..)?.first_chunk::<{ LITERAL_BYTES + 8 }>()?;
+        let output = self.output.get_mut(self.written..)?;
+        let output = output.first_chunk_mut::<{ LITERAL_BYTES + COPY_BYTES }>()?;
+        let is_literal = input[0] & 3 == 0;
+        let taken = select_unpredictable(is_literal, usize::from(input[0] >> 2) + 2, 0);
+        if taken > LITERAL_BYTES + 1 {
+            return None;
+        }
+        output[..LITERAL_BYTES].copy_from_slice(&input[1..=LITERAL_BYTES]);
+        self.read += taken;
+        self.written += taken - usize::from(is_literal);
+
+        let word = u32::from_le_bytes(*input[taken..].first_chunk()?) as usize;
+        let copy = SHORT_COPIES[word & 0xff];
+        let offset = usize::from(copy.offset_high) | (word >> 8 & usize::from(copy.offset_mask));
+        if offset < copy.len as usize || offset > self.written {
+            return None;
+        }
+        let from = self.written - offset;
+        self.output.copy_within(from..from + COPY_BYTES, self.written);
+        self.read += 1 + (word & 3);
+        self.written += copy.len as usize;
+        Some(())
+    }
+}
+
+/// Decodes one element, and returns the places in the input and the output that follow it.
+#[inline(never)]
+fn any_element(input: &[u8], output: &mut [u8], read: usize, written: usize) -> Option<(usize, usize)> {
+    let (&tag, rest) = input.get(read..)?.split_first()?;
+    let (tag, short_len) = (usize::from(tag), usize::from(tag >> 2) + 1);
+    let number = |bytes: usize| {
+        let digits = rest.get(..bytes)?.iter().rev();
+        Some(digits.fold(0, |number, &digit| number << 8 | usize::from(digit)))
+    };
+    let (extra, len, offset) = match tag & 3 {
+        0 => {
+            let extra = short_len.saturating_sub(60);
+            let len = if extra == 0 { short_len } else { number(extra)? + 1 };
+            output.get_mut(written..written + len)?.copy_from_slice(rest.get(extra..extra + len)?);
+            return Some((read + 1 + extra + len, written + len));
+        }
+        1 => (1, 4 + (tag >> 2 & 7), (tag >> 5) << 8 | number(1)?),
+        2 => (2, short_len, number(2)?),
+        _ => (4, short_len, number(4)?),
+    };
+    let span = output.get_mut(written.checked_sub(offset)?..written + len)?;
+    match offset {
+        0 => return None,
+        1 => {
+ let byte = span[0];
+ span.fill(byte);
+}
+        // A copy that overlaps its source repeats it, and each round doubles what there is to copy.
+        _ => {
+            let mut done = offset;
+            while done < span.len() {
+                let more = done.min(span.len() - done);
+                span.copy_within(..more, done);
+                done += more;
+            }
+        }
+    }
+    Some((read + 1 + extra, written + len))
+}
