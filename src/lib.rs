@@ -26,6 +26,7 @@ pub mod collections;
 mod config;
 mod error;
 mod memory;
+pub mod pager;
 mod pages;
 mod runtime;
 mod stats;

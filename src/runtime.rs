@@ -121,6 +121,17 @@ impl Runtime {
     /// reserved or finds no room on disk. Queries may use the memory again: to keep it from them,
     /// [lower the limit](Self::set_limit).
     pub async fn reclaim(&self, bytes: usize) -> usize {
+        let from_blocks = self.reclaim_blocks(bytes).await;
+        let missing = bytes.saturating_sub(from_blocks);
+        let from_regions = self.manager().pagers.page_out(missing).await;
+        if from_regions > 0 {
+            // The only blocks left in memory are those that the regions' pages just went into.
+            self.reclaim_blocks(usize::MAX).await;
+        }
+        from_blocks + from_regions
+    }
+
+    async fn reclaim_blocks(&self, bytes: usize) -> usize {
         let grant = self.manager().ask(None, Want::Reclaim(bytes)).await;
         grant.map_or(0, |grant| grant.into_bytes())
     }

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::pager::PagerStats;
+
 /// What a [`Runtime`](crate::Runtime) holds now, and what it has done since it was built.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
@@ -14,6 +16,8 @@ pub struct Stats {
     pub prefetch: PrefetchStats,
     /// Each tier, hottest first.
     pub tiers: Vec<TierStats>,
+    /// Faults in paged regions.
+    pub pager: PagerStats,
 }
 
 /// The state of the memory budget.

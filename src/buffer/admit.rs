@@ -46,6 +46,9 @@ impl State {
             let is_imminent = self.imminent_bytes() > 0;
             self.manager().report_refunds(is_imminent);
             let Some(accounts) = self.try_admit(&shares) else {
+                if is_imminent {
+                    self.announce_shares();
+                }
                 return;
             };
             self.resolve(id, Ok(Grant::Pools(accounts)));
@@ -69,11 +72,17 @@ impl State {
 
     pub(super) fn announce_shares(&mut self) {
         self.resolve_each(|state, waiter| {
-            let Want::NewShare(seen_bytes) = waiter.want else {
-                return None;
+            let pool = waiter.pool?;
+            let share = || state.ledger.account(pool).share_bytes();
+            let bytes = match waiter.want {
+                Want::NewShare(seen) if share() != seen => share(),
+                Want::Recall(seen) if share() != seen => 0,
+                Want::Recall(_) if state.ledger.has_claims(pool) => {
+                    Some(state.imminent_bytes()).filter(|&bytes| bytes > 0)?
+                }
+                _ => return None,
             };
-            let bytes = state.ledger.account(waiter.pool?).share_bytes();
-            (bytes != seen_bytes).then_some(Ok(Grant::Bytes(bytes)))
+            Some(Ok(Grant::Bytes(bytes)))
         });
     }
 
@@ -86,6 +95,9 @@ impl State {
     }
 
     pub(crate) fn cancel_pool(&mut self, pool: PoolId) {
+        if self.ledger.account(pool).is_paged() {
+            return;
+        }
         self.ledger.account(pool).cancel();
         self.resolve_each(|_, waiter| (waiter.pool == Some(pool)).then_some(Err(Error::Cancelled)));
         while let Some(id) = self.pool(pool).line(Queue::Wanted).list.front() {

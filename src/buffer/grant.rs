@@ -105,13 +105,19 @@ impl State {
         let fits = held_bytes + bytes <= self.budget().admissible_bytes();
         let jam = self.jam().filter(|_| !fits);
         let waiter = &mut self.waiters[id.0];
+        let is_paged = |pool| self.ledger.account(pool).is_paged();
+        let cannot_fail = match waiter.want {
+            Want::Reclaim(_) => true,
+            Want::Turn(..) => waiter.pool.is_some_and(is_paged),
+            _ => false,
+        };
         match jam {
             Some(_) if !waiter.has_retried => {
                 waiter.has_retried = true;
                 self.tiers.forgive();
                 self.unjam();
             }
-            Some(cause) if !matches!(waiter.want, Want::Reclaim(_)) => self.resolve(id, Err(cause)),
+            Some(cause) if !cannot_fail => self.resolve(id, Err(cause)),
             _ => return self.serve(id, Terms::Regardless),
         }
         true

@@ -29,6 +29,7 @@ use super::{
 use crate::{
     Result, Stats,
     memory::{Account, Budget, PoolId},
+    pager::Roster,
     tier::{Files, Tiers},
 };
 
@@ -42,6 +43,7 @@ pub(crate) struct Manager {
     pub(super) files: Files,
     /// The prefetches in flight, so that a pin can promote one.
     tickets: Mutex<HashMap<BlockId, Ticket>>,
+    pub(crate) pagers: Roster,
     wait_nanos: AtomicU64,
     signals: Signals,
 }
@@ -63,6 +65,7 @@ impl Manager {
             is_writer_dormant: false.into(),
             files,
             tickets: Mutex::default(),
+            pagers: Roster::default(),
             wait_nanos: 0.into(),
             signals: Signals::default(),
         })
@@ -149,7 +152,7 @@ impl Manager {
         let reason = match want {
             Want::Admission(_) => Reason::Admission,
             Want::Turn(..) => Reason::Read,
-            Want::NewShare(_) | Want::Reclaim(_) => Reason::Other,
+            Want::NewShare(_) | Want::Recall(_) | Want::Reclaim(_) => Reason::Other,
             _ => Reason::Memory,
         };
         let (id, outcome) = self.update_then(
@@ -237,7 +240,8 @@ impl Manager {
     pub(crate) fn stats(&self) -> Stats {
         let mut io = self.files.stats();
         io.wait_seconds = Duration::from_nanos(self.wait_nanos.load(Relaxed)).as_secs_f64();
-        self.inspect(|state| state.stats(io))
+        let pager = self.pagers.stats();
+        self.inspect(|state| state.stats(io, pager))
     }
 }
 

@@ -128,7 +128,9 @@ impl State {
             _ => self.prefetch_stats.hits += u64::from(was_prefetched),
         }
         let is_declared = self.table[id].set(Mark::Declared, false);
-        if self.policy.prefetch && !is_declared {
+        // A pager reads ahead by itself, since only it knows which blocks' bytes its regions have.
+        let is_paged = self.table[id].header.account.is_paged();
+        if self.policy.prefetch && !is_declared && !is_paged {
             self.follow_scan(id, place != Place::Arrived);
         }
     }

@@ -21,6 +21,7 @@ use super::{
 use crate::{
     IoStats, MemoryStats, PrefetchStats, Stats,
     memory::{Arena, Budget, Ledger, PoolId},
+    pager::PagerStats,
     tier::Tiers,
 };
 
@@ -248,7 +249,7 @@ impl State {
         line.list.remove(&mut self.table, id);
     }
 
-    pub(super) fn stats(&self, io: IoStats) -> Stats {
+    pub(super) fn stats(&self, io: IoStats, pager: PagerStats) -> Stats {
         let memory = MemoryStats {
             limit_bytes: self.budget().limit_bytes(),
             peak_bytes: self.peak_bytes,
@@ -265,6 +266,7 @@ impl State {
             io,
             prefetch: self.prefetch_stats.clone(),
             tiers: self.tiers.stats(),
+            pager,
         }
     }
 }

@@ -32,6 +32,8 @@ pub(crate) enum Want {
     Turn(BlockId, Access),
     /// A share other than this one.
     NewShare(usize),
+    /// The same, or an admission that waits for the pool's claims.
+    Recall(usize),
     /// This many bytes returned to the operating system.
     Reclaim(usize),
 }
@@ -121,7 +123,7 @@ impl State {
         let id = WaiterId(self.waiters.insert(waiter));
         match self.waiters[id.0].want {
             Want::Admission(_) => self.queue_admission(id),
-            Want::NewShare(_) => self.announce_shares(),
+            Want::NewShare(_) | Want::Recall(_) => self.announce_shares(),
             Want::Turn(block, access) => match (self.table[block].place, access) {
                 (Place::Disk, _) => self.demands.push_back(id),
                 (Place::Reading | Place::Unpacking, _) | (Place::Writing, Access::Write) => {}

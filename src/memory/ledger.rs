@@ -32,6 +32,8 @@ pub(crate) struct Account {
     pub(crate) backoff: Backoff,
     /// The number of its [`Overdraft`](super::Overdraft)s.
     pub(super) overdrafts: AtomicUsize,
+    /// Whether it is a [`PagedPool`](super::PagedPool).
+    pub(super) paged: AtomicBool,
     unspent_bytes: AtomicUsize,
     share_bytes: AtomicUsize,
     cancelled: AtomicBool,
@@ -45,6 +47,10 @@ impl Account {
     #[inline]
     pub(crate) fn is_cancelled(&self) -> bool {
         self.cancelled.load(Relaxed)
+    }
+
+    pub(crate) fn is_paged(&self) -> bool {
+        self.paged.load(SeqCst)
     }
 
     pub(crate) fn check_live(&self) -> Result<()> {
@@ -86,6 +92,17 @@ struct Entry {
     allowance_bytes: usize,
 }
 
+impl Entry {
+    /// The guarantee, less the claims that a pager gives back by itself.
+    fn firm_bytes(&self) -> usize {
+        if self.account.is_paged() {
+            self.account.share.minimum_bytes()
+        } else {
+            self.guarantee_bytes
+        }
+    }
+}
+
 /// The promises made to all open pools.
 pub(crate) struct Ledger {
     budget: Budget,
@@ -110,7 +127,7 @@ impl Ledger {
         let guaranteed = self
             .entries
             .iter()
-            .map(|(_, entry)| entry.guarantee_bytes)
+            .map(|(_, entry)| entry.firm_bytes())
             .sum();
         if guaranteed > budget.admissible_bytes() {
             return Err(budget.too_small("the queries that are running".into(), guaranteed));
@@ -129,6 +146,11 @@ impl Ledger {
         entry
             .allowance_bytes
             .saturating_sub(entry.account.unspent_bytes.load(SeqCst))
+    }
+
+    pub(crate) fn has_claims(&self, pool: PoolId) -> bool {
+        let entry = &self.entries[pool.0];
+        entry.guarantee_bytes > entry.account.share.minimum_bytes()
     }
 
     pub(crate) fn is_within_guarantee(&self, pool: PoolId) -> bool {
@@ -187,6 +209,7 @@ impl Ledger {
             share: share.clone(),
             backoff: Backoff::default(),
             overdrafts: 0.into(),
+            paged: false.into(),
             unspent_bytes: minimum.into(),
             share_bytes: minimum.into(),
             cancelled: false.into(),

@@ -3,5 +3,7 @@
 mod byte_stream;
 mod config;
 mod paged_vec;
+mod pager;
+mod pager_process;
 mod rig;
 mod rows;

@@ -8,7 +8,7 @@ pub const MIB: usize = 1 << 20;
 
 pub struct Rig {
     pub runtime: Runtime,
-    _folder: TempDir,
+    pub folder: TempDir,
 }
 
 impl Rig {
@@ -23,10 +23,7 @@ impl Rig {
             .with_capacity(capacity_bytes as u64);
         let builder = Runtime::builder().with_memory_limit(limit_bytes);
         let runtime = builder.with_tier(tier).build().unwrap();
-        Self {
-            runtime,
-            _folder: folder,
-        }
+        Self { runtime, folder }
     }
 
     pub fn pool(&self, minimum_bytes: usize) -> Pool {
