@@ -1,33 +1,183 @@
-//! Where DataFusion's own operators join a query's admission. They keep their own memory pool.
+//! Brings DataFusion's own operators under the runtime.
+//!
+//! Their reservations draw on the budget (`memory`) and their spill files are blocks (`spill`).
+//! Hash joins and aggregates, whose tables cannot be evicted, run `piecewise` when their input
+//! does not fit. Batches get fewer rows as the rows get wider (`batch_size`).
 
-use datafusion::error::Result;
+mod batch_size;
+mod memory;
+mod piecewise;
+mod spill;
+
+use std::sync::Arc;
+
+use datafusion::common::exec_datafusion_err;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::disk_manager::DiskManagerBuilder;
+use datafusion::execution::memory_pool::MemoryLimit;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionStateBuilder, TaskContext};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate;
+use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::prelude::SessionConfig;
 use spillring::{Pool, Runtime, Share};
 
 use crate::exec::Plan;
+use crate::scan::{BoundedScans, ParquetScanExec};
+use batch_size::FilterBatchSize;
+use memory::{BudgetPool, FLOOR_BYTES};
+use piecewise::{PiecewiseAggregates, PiecewiseExec, PiecewiseJoins};
+use spill::{BLOCK_BYTES, SpillFiles};
 
-pub(crate) fn install(builder: SessionStateBuilder, _: &Runtime) -> Result<SessionStateBuilder> {
+/// The weight of a share that could use any amount of memory. A sort's is the same.
+const INSATIABLE_BYTES: usize = 1 << 30;
+/// Spill files have no use for more memory than covers their writing behind and reading ahead.
+const MAX_SPILL_SHARE_BYTES: usize = 8 << 20;
+
+/// Gives a session its rules and settings, and the memory pool and spill files that serve
+/// whatever runs outside an admitted query.
+pub(crate) fn install(
+    mut builder: SessionStateBuilder,
+    runtime: &Runtime,
+) -> Result<SessionStateBuilder> {
+    let limit_bytes = runtime.limit_bytes();
+    let shares = [Share::named("session").expecting(0)];
+    let pool = runtime.try_admit(&shares).and_then(|mut pools| pools.pop());
+    let pool = pool.ok_or_else(|| exec_datafusion_err!("the runtime admits no more pools"))?;
+    let env = builder.runtime_env().get_or_insert_default();
+    *env = on_pools(env, runtime, [pool.clone(), pool])?;
+
+    let execution = &mut builder
+        .config()
+        .get_or_insert_default()
+        .options_mut()
+        .execution;
+    // A view keeps its whole page alive, in every batch that an operator holds or spills.
+    execution.parquet.schema_force_view_types = false;
+    execution.sort_spill_reservation_bytes =
+        execution.sort_spill_reservation_bytes.min(limit_bytes / 64);
+
+    let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    if !rules
+        .iter()
+        .any(|rule| rule.name() == PiecewiseAggregates.name())
+    {
+        // Only a final aggregate runs piecewise. The partial one shrinks its input in any memory.
+        rules.retain(|rule| rule.name() != CombinePartialFinalAggregate::new().name());
+        let ensure = rules
+            .iter()
+            .position(|rule| rule.name() == EnsureRequirements::new().name());
+        rules.insert(
+            ensure.unwrap_or(0),
+            Arc::new(PiecewiseJoins { limit_bytes }),
+        );
+        rules.insert(0, Arc::new(BoundedScans { limit_bytes }));
+        rules.push(Arc::new(FilterBatchSize { limit_bytes }));
+        rules.push(Arc::new(PiecewiseAggregates));
+    }
     Ok(builder)
 }
 
-pub(crate) fn shares(_: &Plan, _: &Runtime) -> [Share; 2] {
-    ["operators", "spill files"].map(|name| Share::named(name).at_most(0))
+/// What to admit for the stock operators and scans of a plan, and for their spill files.
+pub(crate) fn shares(plan: &Plan, runtime: &Runtime) -> [Share; 2] {
+    let mut needs = Needs::default();
+    needs.add(plan);
+    // Past these fractions a plan's operators are unlikely to be all at work at once, and if they
+    // are, their floors are a debt rather than a reason to refuse the query.
+    let limit_bytes = runtime.limit_bytes();
+    let working_bytes = needs.scan_bytes + needs.spillers * FLOOR_BYTES;
+    let operators = Share::named("scans, joins and aggregates")
+        .at_least(working_bytes.min(limit_bytes / 4))
+        .expecting(INSATIABLE_BYTES)
+        .at_most(if needs.builds_tables {
+            usize::MAX
+        } else {
+            working_bytes + FLOOR_BYTES
+        });
+    let files = Share::named("spill files")
+        .at_least(((2 + needs.spillers) * BLOCK_BYTES).min(limit_bytes / 16))
+        .expecting(INSATIABLE_BYTES / 4)
+        .at_most(if needs.spillers > 0 {
+            MAX_SPILL_SHARE_BYTES
+        } else {
+            0
+        });
+    [operators, files]
 }
 
+/// The context in which a plan runs on the pools that were admitted for its [`shares`].
 pub(crate) fn enter(
     context: &TaskContext,
-    _: &Plan,
-    _: &Runtime,
-    _: [Pool; 2],
+    plan: &Plan,
+    runtime: &Runtime,
+    pools: [Pool; 2],
 ) -> Result<TaskContext> {
-    Ok(TaskContext::new(
+    let config = context.session_config();
+    let rows = batch_size::rows(plan, runtime.limit_bytes()).min(config.batch_size());
+    let env = on_pools(&context.runtime_env(), runtime, pools)?;
+    Ok(derive(context, config.clone().with_batch_size(rows), env))
+}
+
+/// The limit of the memory pool, which need not be ours.
+pub(crate) fn limit_bytes(env: &RuntimeEnv) -> usize {
+    match env.memory_pool.memory_limit() {
+        MemoryLimit::Finite(bytes) => bytes,
+        _ => usize::MAX,
+    }
+}
+
+#[derive(Default)]
+struct Needs {
+    scan_bytes: usize,
+    /// Partitions of operators that work in less memory by spilling.
+    spillers: usize,
+    builds_tables: bool,
+}
+
+impl Needs {
+    fn add(&mut self, plan: &Plan) {
+        if let Some(scan) = plan.downcast_ref::<ParquetScanExec>() {
+            self.scan_bytes += scan.held_bytes();
+        }
+        let aggregate = plan.downcast_ref::<AggregateExec>();
+        let builds_table =
+            plan.is::<PiecewiseExec>() || aggregate.is_some_and(|a| !a.group_expr().is_empty());
+        self.builds_tables |= builds_table;
+        if builds_table || plan.is::<RepartitionExec>() {
+            self.spillers += plan.output_partitioning().partition_count();
+        }
+        plan.children()
+            .into_iter()
+            .for_each(|child| self.add(child));
+    }
+}
+
+fn on_pools(env: &RuntimeEnv, runtime: &Runtime, pools: [Pool; 2]) -> Result<Arc<RuntimeEnv>> {
+    let [operators, files] = pools;
+    let files = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(SpillFiles(files)));
+    let mut env = env.clone();
+    env.disk_manager = Arc::new(files.build()?);
+    env.memory_pool = Arc::new(BudgetPool::new(operators, runtime.limit_bytes()));
+    Ok(Arc::new(env))
+}
+
+fn derive(context: &TaskContext, config: SessionConfig, env: Arc<RuntimeEnv>) -> TaskContext {
+    TaskContext::new(
         context.task_id(),
         context.session_id(),
-        context.session_config().clone(),
+        config,
         context.scalar_functions().clone(),
         context.higher_order_functions().clone(),
         context.aggregate_functions().clone(),
         context.window_functions().clone(),
-        context.runtime_env(),
-    ))
+        env,
+    )
+}
+
+fn external(error: spillring::Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
 }

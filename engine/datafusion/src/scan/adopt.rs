@@ -14,14 +14,13 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::all_alias_free_columns;
-use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
+use datafusion::physical_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
 
 use super::exec::{ParquetScanExec, Resources};
 use super::file::{ParquetFile, RowGroup};
 use super::schema::plain;
 use super::statistics::prune;
-
-type Plan = Arc<dyn ExecutionPlan>;
+use crate::exec::Plan;
 
 /// Runs first, while a scan has no more than a choice of columns and a limit. It leaves alone any
 /// scan that it could not reproduce exactly.
@@ -41,7 +40,9 @@ impl PhysicalOptimizerRule for BoundedScans {
                 && let Some(scan) = adopt(filter.input(), Some(filter.predicate()), resources)
             {
                 let options = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute);
-                return node.replace_children(vec![scan], options).map(Transformed::yes);
+                return node
+                    .replace_children(vec![scan], options)
+                    .map(Transformed::yes);
             }
             Ok(adopt(&node, None, resources).map_or(Transformed::no(node), Transformed::yes))
         })
@@ -57,8 +58,14 @@ impl PhysicalOptimizerRule for BoundedScans {
     }
 }
 
-fn adopt(plan: &Plan, filter: Option<&Arc<dyn PhysicalExpr>>, resources: Resources) -> Option<Plan> {
-    let (scan, _) = plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source::<ParquetSource>()?;
+fn adopt(
+    plan: &Plan,
+    filter: Option<&Arc<dyn PhysicalExpr>>,
+    resources: Resources,
+) -> Option<Plan> {
+    let (scan, _) = plan
+        .downcast_ref::<DataSourceExec>()?
+        .downcast_to_file_source::<ParquetSource>()?;
     let schema = plan.schema();
     let mut groups: Vec<RowGroup> = Vec::new();
     for path in plain_local_files(scan)? {
@@ -72,7 +79,9 @@ fn adopt(plan: &Plan, filter: Option<&Arc<dyn PhysicalExpr>>, resources: Resourc
     if let (Some(filter), None) = (filter, scan.limit) {
         prune(&mut groups, &schema, Arc::clone(filter));
     }
-    Some(Arc::new(ParquetScanExec::new(groups, schema, scan.limit, resources)))
+    Some(Arc::new(ParquetScanExec::new(
+        groups, schema, scan.limit, resources,
+    )))
 }
 
 /// The files of a scan that reads whole local files, and only columns that are stored in them.
@@ -83,7 +92,9 @@ fn plain_local_files(scan: &FileScanConfig) -> Option<Vec<PathBuf>> {
         && scan.output_partitioning.is_none()
         && table.table_schema().fields().len() == table.file_schema().fields().len()
         && source.filter().is_none()
-        && source.projection().is_none_or(|columns| all_alias_free_columns(columns.as_ref()));
+        && source
+            .projection()
+            .is_none_or(|columns| all_alias_free_columns(columns.as_ref()));
     let files = scan.file_groups.iter().flat_map(|group| group.iter());
     let paths = files.map(|file| {
         let path = Path::new("/").join(file.object_meta.location.as_ref());

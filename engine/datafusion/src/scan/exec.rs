@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::catalog::Session;
 use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
@@ -27,7 +26,7 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use super::file::RowGroup;
-use super::reader::{self, Reader};
+use super::reader::{Allowance, Reader};
 use super::{order, statistics};
 
 /// Below this size, a second thread costs more than it saves.
@@ -40,12 +39,20 @@ pub(crate) struct ParquetScanExec {
     limit: Option<usize>,
     /// The threads among which a lone partition divides its columns.
     lanes: usize,
+    allowance: Allowance,
     /// What one reader holds.
     reader_bytes: usize,
     statistics: Arc<Statistics>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     run: Mutex<Run>,
+}
+
+/// What the session that plans a scan has to run it with.
+#[derive(Clone, Copy)]
+pub(super) struct Resources {
+    pub threads: usize,
+    pub limit_bytes: usize,
 }
 
 /// One execution of the plan. A partition that starts a second time begins the next.
@@ -67,7 +74,7 @@ impl ParquetScanExec {
         mut groups: Vec<RowGroup>,
         schema: SchemaRef,
         limit: Option<usize>,
-        session: &dyn Session,
+        resources: Resources,
     ) -> Self {
         if let Some(mut wanted) = limit {
             groups.retain(|group| {
@@ -78,19 +85,19 @@ impl ParquetScanExec {
         }
         let statistics = statistics::summarize(&groups, &schema);
         let orderings = order::orderings(&groups, &schema);
-        let allowance = reader::allowance(session.runtime_env());
-        let reader_bytes = reader::held_bytes(&groups, &schema, allowance);
+        let allowance = Allowance::within(resources.limit_bytes);
+        let reader_bytes = allowance.reader_bytes(&groups, &schema);
 
         let bytes = statistics.total_byte_size.get_value().copied().unwrap_or(0);
         let threads = if bytes < PARALLEL_BYTES || limit.is_some() {
             1
         } else {
-            session.config().target_partitions().max(1)
+            resources.threads.max(1)
         };
         let partitions = if orderings.is_empty() {
             threads
                 .min(groups.len())
-                .min(allowance / reader_bytes)
+                .min(allowance.bytes / reader_bytes)
                 .max(1)
         } else {
             1
@@ -105,12 +112,18 @@ impl ParquetScanExec {
             groups: groups.into(),
             limit,
             lanes: if partitions == 1 { threads } else { 1 },
+            allowance,
             reader_bytes,
             statistics: Arc::new(statistics),
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             metrics: ExecutionPlanMetricsSet::new(),
             run: Mutex::default(),
         }
+    }
+
+    /// The memory that it expects to reserve with all its readers open.
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.reader_bytes * self.partitions()
     }
 
     /// The same scan, not yet started.
@@ -183,7 +196,7 @@ impl ExecutionPlan for ParquetScanExec {
             EquivalenceProperties::new_with_orderings(projection.schema(), orderings);
         let properties = PlanProperties::clone(&self.properties).with_eq_properties(equivalences);
         Ok(Some(Arc::new(Self {
-            reader_bytes: reader::held_bytes(&self.groups, &schema, self.reader_bytes),
+            reader_bytes: self.allowance.reader_bytes(&self.groups, &schema),
             statistics: Arc::new(statistics::summarize(&self.groups, &schema)),
             properties: Arc::new(properties),
             ..self.copy()

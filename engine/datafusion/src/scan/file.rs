@@ -198,13 +198,9 @@ impl RowGroup {
         );
         let decoded = |chunk: &ColumnChunkMetaData| {
             let values = size(chunk.num_values());
-            let text = chunk.unencoded_byte_array_data_bytes();
             match width {
                 Some(width) => values * width,
-                None => {
-                    values * if flat_text { 4 } else { 12 }
-                        + size(text.unwrap_or(chunk.uncompressed_size()))
-                }
+                None => values * if flat_text { 4 } else { 12 } + text_bytes(chunk),
             }
         };
         Cost {
@@ -221,6 +217,19 @@ pub(super) struct Cost {
     pub decoded_bytes: usize,
     /// What an open reader holds: a page, the dictionary and the decoder.
     pub open_bytes: usize,
+}
+
+/// Older writers do not state the size of text that a dictionary has shrunk. Its least and
+/// greatest values are then the only sample.
+fn text_bytes(chunk: &ColumnChunkMetaData) -> usize {
+    if let Some(stated) = chunk.unencoded_byte_array_data_bytes() {
+        return size(stated);
+    }
+    let sample = chunk.statistics().and_then(|found| {
+        let value_bytes = (found.min_bytes_opt()?.len() + found.max_bytes_opt()?.len()) / 2;
+        Some(chunk.num_values().saturating_mul(value_bytes as i64))
+    });
+    size(chunk.uncompressed_size().max(sample.unwrap_or(0)))
 }
 
 fn open_bytes(chunk: &ColumnChunkMetaData) -> usize {

@@ -4,6 +4,7 @@
 //! finds the `order` that they prove. Each partition of the scan then runs a `reader`, which
 //! keeps one page of each column in memory and cuts its batches by bytes.
 
+mod adopt;
 mod decode;
 mod exec;
 mod file;
@@ -14,5 +15,6 @@ mod statistics;
 mod table;
 mod zip;
 
+pub(crate) use adopt::BoundedScans;
 pub(crate) use exec::ParquetScanExec;
 pub use table::ParquetTable;

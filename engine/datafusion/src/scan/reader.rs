@@ -9,16 +9,17 @@ use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit};
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 
-use super::decode::{BatchSize, Buffers, decode};
+use super::decode::{BatchSize, Buffers, Pace, decode};
 use super::file::RowGroup;
 use super::zip::{Batches, Strand, zip};
+use crate::host::limit_bytes;
 
 const BATCH_BYTES: usize = 1 << 20;
 const MIN_ALLOWANCE_BYTES: usize = 12 << 20;
@@ -26,24 +27,42 @@ const MAX_LANES: usize = 8;
 /// How many batches a lane may be ahead of its consumer.
 const LANE_DEPTH: usize = 2;
 
-/// The memory that the readers of one scan may hold between them.
-pub(super) fn allowance(env: &RuntimeEnv) -> usize {
-    match env.memory_pool.memory_limit() {
-        MemoryLimit::Finite(limit) => (limit / 4).max(MIN_ALLOWANCE_BYTES),
-        _ => usize::MAX,
-    }
+/// What the pages that a scan has open may take.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Allowance {
+    /// For all its readers together.
+    pub bytes: usize,
+    /// A reader that stays within this decompresses pages in pairs.
+    paired_bytes: usize,
 }
 
-/// What one reader of these groups holds at most, as far as the footers tell. Never zero.
-pub(super) fn held_bytes(groups: &[RowGroup], schema: &Schema, allowance: usize) -> usize {
-    let held = |group: &RowGroup| {
+impl Allowance {
+    pub fn within(limit_bytes: usize) -> Self {
+        Self {
+            bytes: (limit_bytes / 4).max(MIN_ALLOWANCE_BYTES),
+            paired_bytes: limit_bytes / 16,
+        }
+    }
+
+    /// What one reader of these groups holds at most, as far as the footers tell. Never zero.
+    pub fn reader_bytes(self, groups: &[RowGroup], schema: &Schema) -> usize {
+        let held = groups.iter().map(|group| self.apply(group, schema).0);
+        held.max().unwrap_or(0).max(1)
+    }
+
+    /// The pages and the batch that a reader of the group holds, and its pace.
+    fn apply(self, group: &RowGroup, schema: &Schema) -> (usize, Pace) {
         let costs = schema.fields().iter().map(|field| group.cost(field.name()));
         let (open, decoded) = costs.fold((0, 0), |(open, decoded), cost| {
             (open + cost.open_bytes, decoded + cost.decoded_bytes)
         });
-        open.min(allowance) + decoded.min(BATCH_BYTES)
-    };
-    groups.iter().map(held).max().unwrap_or(0).max(1)
+        let batch_bytes = decoded.min(BATCH_BYTES);
+        if 2 * open <= self.paired_bytes {
+            (2 * open + batch_bytes, Pace::Paired)
+        } else {
+            (open.min(self.bytes) + batch_bytes, Pace::Single)
+        }
+    }
 }
 
 /// Reads some of the columns of a scan, one row group after another.
@@ -53,7 +72,7 @@ pub(super) struct Reader {
     /// The columns of this reader.
     schema: SchemaRef,
     max_rows: usize,
-    allowance: usize,
+    allowance: Allowance,
     env: Arc<RuntimeEnv>,
     buffers: Arc<Buffers>,
 }
@@ -66,7 +85,7 @@ impl Reader {
             scanned: Arc::clone(&schema),
             schema,
             max_rows: batch_rows.min(limit.unwrap_or(usize::MAX)).max(1),
-            allowance: allowance(&env),
+            allowance: Allowance::within(limit_bytes(&env)),
             buffers: buffers(&env),
             env,
         }
@@ -100,7 +119,10 @@ impl Reader {
                 let lane = Self {
                     scanned: Arc::clone(&self.scanned),
                     schema: Arc::new(self.schema.project(&columns)?),
-                    allowance: self.allowance / lanes,
+                    allowance: Allowance {
+                        bytes: self.allowance.bytes / lanes,
+                        ..self.allowance
+                    },
                     env: Arc::clone(&self.env),
                     buffers: buffers(&self.env),
                     ..self
@@ -119,11 +141,11 @@ impl Reader {
             return Ok(self.count_rows(group.rows()));
         }
         let size = BatchSize::new(group, &self.scanned, self.max_rows, BATCH_BYTES);
-        let held = held_bytes(std::slice::from_ref(group), &self.schema, self.allowance);
+        let (held, pace) = self.allowance.apply(group, &self.schema);
         self.buffers.expect(held);
         let bands = self.bands(group);
         if bands.len() == 1 || !self.env.disk_manager.tmp_files_enabled() {
-            return decode(group, &self.schema, size, &self.buffers);
+            return decode(group, &self.schema, size, pace, &self.buffers);
         }
         let mut parts = Vec::new();
         for columns in bands {
@@ -134,7 +156,7 @@ impl Reader {
         let transpose = async move {
             let mut strands = Vec::new();
             for (band, columns) in parts {
-                let batches = decode(&group, &band, size, &buffers)?;
+                let batches = decode(&group, &band, size, pace, &buffers)?;
                 let batches = through_spill_file(batches, band, &env).await?;
                 strands.push(Strand { columns, batches });
             }
@@ -150,12 +172,15 @@ impl Reader {
         let mut room = 0;
         for (column, field) in self.schema.fields().iter().enumerate() {
             // A page that is too large by itself is no reason to set its column apart.
-            let bytes = group.cost(field.name()).open_bytes.min(self.allowance / 2);
+            let bytes = group
+                .cost(field.name())
+                .open_bytes
+                .min(self.allowance.bytes / 2);
             match bands.last_mut() {
                 Some(band) if bytes <= room => band.push(column),
                 _ => {
                     bands.push(vec![column]);
-                    room = self.allowance;
+                    room = self.allowance.bytes;
                 }
             }
             room -= bytes;

@@ -13,17 +13,18 @@ use super::file::ParquetFile;
 /// Replaces the layouts that the writer happened to use (views, large offsets, dictionaries)
 /// with plain ones, whose batches share no buffers and so have a size of their own.
 pub(super) fn with_plain_columns(schema: &Schema) -> Schema {
-    fn plain(data_type: &DataType) -> DataType {
-        match data_type {
-            DataType::LargeUtf8 | DataType::Utf8View => DataType::Utf8,
-            DataType::LargeBinary | DataType::BinaryView => DataType::Binary,
-            DataType::Dictionary(_, values) => plain(values),
-            other => other.clone(),
-        }
-    }
     let fields = schema.fields().iter();
     let fields = fields.map(|field| Field::clone(field).with_data_type(plain(field.data_type())));
     Schema::new(fields.collect::<Vec<_>>())
+}
+
+pub(super) fn plain(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::LargeUtf8 | DataType::Utf8View => DataType::Utf8,
+        DataType::LargeBinary | DataType::BinaryView => DataType::Binary,
+        DataType::Dictionary(_, values) => plain(values),
+        other => other.clone(),
+    }
 }
 
 /// Unites the files' columns by name. A column is NULL in the files that lack it, and takes the

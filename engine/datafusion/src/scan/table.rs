@@ -13,9 +13,10 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::exec::ParquetScanExec;
+use super::exec::{ParquetScanExec, Resources};
 use super::file::{ParquetFile, RowGroup};
 use super::{schema, statistics};
+use crate::host::limit_bytes;
 
 /// Local Parquet files as one table, whose scans hold a page of each column at a time and cut
 /// their batches at about 1 MiB.
@@ -100,11 +101,15 @@ impl TableProvider for ParquetTable {
                 statistics::prune(&mut groups, &self.schema, predicate);
             }
         }
+        let resources = Resources {
+            threads: session.config().target_partitions(),
+            limit_bytes: limit_bytes(session.runtime_env()),
+        };
         Ok(Arc::new(ParquetScanExec::new(
             groups,
             project_schema(&self.schema, projection)?,
             limit.filter(|_| filters.is_empty()),
-            session,
+            resources,
         )))
     }
 }

@@ -1,3 +1,4 @@
 //! Tests of DataFusion on a spillring runtime.
 
+mod host;
 mod scan;

@@ -4,10 +4,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use datafusion::execution::memory_pool::MemoryReservation;
 use parking_lot::Mutex;
-use parquet::errors::Result;
 
 /// More idle buffers than this are freed, the oldest first.
 const MAX_IDLE_BYTES: usize = 3 << 20;
@@ -48,19 +46,13 @@ impl Buffers {
         self.0.lock().settle(0);
     }
 
-    /// Lends `len` bytes that `write` has filled. They come back when the result is dropped.
-    pub fn fill(
-        self: &Arc<Self>,
-        len: usize,
-        write: impl FnOnce(&mut [u8]) -> Result<()>,
-    ) -> Result<Bytes> {
-        let mut loan = Loan {
+    /// Lends `len` bytes of any content. They come back when the loan is dropped.
+    pub(super) fn lend(self: &Arc<Self>, len: usize) -> Loan {
+        Loan {
             buffer: self.0.lock().take(len),
             len,
             owner: Arc::clone(self),
-        };
-        write(&mut loan.buffer[..len])?;
-        Ok(Bytes::from_owner(loan))
+        }
     }
 }
 
@@ -93,7 +85,7 @@ impl State {
     }
 }
 
-struct Loan {
+pub(super) struct Loan {
     buffer: Vec<u8>,
     len: usize,
     owner: Arc<Buffers>,
@@ -102,6 +94,12 @@ struct Loan {
 impl AsRef<[u8]> for Loan {
     fn as_ref(&self) -> &[u8] {
         &self.buffer[..self.len]
+    }
+}
+
+impl AsMut<[u8]> for Loan {
+    fn as_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer[..self.len]
     }
 }
 

@@ -69,14 +69,8 @@ impl Hybrid {
     fn start_run(&mut self) -> Result<()> {
         let too_short = || corrupt("a page ends before its last value");
         let rest = self.data.get(self.next_run..).unwrap_or_default();
-        let last = rest
-            .iter()
-            .take(5)
-            .position(|byte| byte & 0x80 == 0)
-            .ok_or_else(too_short)?;
-        let digits = rest[..=last].iter().rev();
-        let header = digits.fold(0, |header, byte| header << 7 | usize::from(byte & 0x7f));
-        let (start, available) = (self.next_run + last + 1, rest.len() - last - 1);
+        let (header, body) = split_varint(rest).ok_or_else(too_short)?;
+        let (start, available) = (self.data.len() - body.len(), body.len());
         let count = header >> 1;
         if header & 1 == 1 {
             // Some writers leave out the padding of the last group of eight.
@@ -97,4 +91,14 @@ impl Hybrid {
         }
         Ok(())
     }
+}
+
+/// A number of up to 35 bits, stored seven to a byte, and the bytes after it.
+pub(super) fn split_varint(bytes: &[u8]) -> Option<(usize, &[u8])> {
+    let last = bytes.iter().take(5).position(|byte| byte & 0x80 == 0)?;
+    let (digits, rest) = bytes.split_at(last + 1);
+    let number = digits
+        .iter()
+        .rfold(0, |number, digit| number << 7 | usize::from(digit & 0x7f));
+    Some((number, rest))
 }

@@ -6,9 +6,9 @@
 mod buffers;
 mod hybrid;
 mod pages;
+mod snappy;
 mod text;
 
-use std::fs::File;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, new_null_array};
@@ -21,6 +21,7 @@ use parquet::errors::Result as ParquetResult;
 
 pub(super) use buffers::Buffers;
 use pages::Chunks;
+pub(super) use pages::Pace;
 use text::TextDecoder;
 
 use super::file::{RowGroup, blame, corrupt};
@@ -62,12 +63,13 @@ pub(super) fn decode(
     group: &RowGroup,
     schema: &SchemaRef,
     size: BatchSize,
+    pace: Pace,
     buffers: &Arc<Buffers>,
 ) -> Result<Batches> {
     let strands = blame(group.file.path(), || {
-        let file = Arc::new(group.file.reopen()?);
+        let chunks = Chunks::new(group, group.file.reopen()?, buffers, pace);
         let strands = schema.fields().iter().enumerate().map(|(place, field)| {
-            let column = Column::open(group, field, size, &file, buffers)?;
+            let column = Column::open(&chunks, field, size)?;
             Ok(Strand {
                 columns: vec![place],
                 batches: stream::iter(column).boxed(),
@@ -94,15 +96,10 @@ enum Decoder {
 }
 
 impl Column {
-    fn open(
-        group: &RowGroup,
-        field: &FieldRef,
-        size: BatchSize,
-        file: &Arc<File>,
-        buffers: &Arc<Buffers>,
-    ) -> ParquetResult<Self> {
+    fn open(chunks: &Chunks, field: &FieldRef, size: BatchSize) -> ParquetResult<Self> {
+        let group = chunks.group();
         let decoder = match group.file.find(field.name()) {
-            Some(index) => Decoder::open(&Chunks::new(group, file, buffers), index, size)?,
+            Some(index) => Decoder::open(chunks, index, size)?,
             None => Decoder::Absent,
         };
         Ok(Self {

@@ -13,27 +13,36 @@ use parquet::errors::Result;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
 
-use super::Buffers;
 use super::text::split_values;
+use super::{Buffers, snappy};
 use crate::scan::file::{RowGroup, corrupt};
 
 /// Enough for a page header without long statistics.
 const HEADER_BYTES: usize = 512;
-/// Snappy's densest element makes 64 bytes from 3.
-const MAX_SNAPPY_EXPANSION: usize = 22;
+/// Pages of a usual size compress to less. It keeps a pair from doubling a huge page.
+const MAX_PAIRED_BYTES: usize = 1 << 20;
+
+/// How many of a column's pages to decompress at a time. Two are faster, and take more memory.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::scan) enum Pace {
+    Single,
+    Paired,
+}
 
 /// The column chunks of one row group.
 pub(super) struct Chunks {
     group: RowGroup,
     source: Arc<Source>,
+    pace: Pace,
 }
 
 impl Chunks {
-    pub fn new(group: &RowGroup, file: &Arc<File>, buffers: &Arc<Buffers>) -> Self {
+    pub fn new(group: &RowGroup, file: File, buffers: &Arc<Buffers>, pace: Pace) -> Self {
         Self {
+            pace,
             group: group.clone(),
             source: Arc::new(Source {
-                file: Arc::clone(file),
+                file: Arc::new(file),
                 buffers: Arc::clone(buffers),
             }),
         }
@@ -45,25 +54,28 @@ impl Chunks {
 
     pub fn pages(&self, leaf: usize) -> Result<Pages> {
         let chunk = self.group.metadata().column(leaf);
-        let open = |chunk| {
-            SerializedPageReader::new(Arc::clone(&self.source), chunk, self.group.rows(), None)
-        };
-        if chunk.compression() != Compression::SNAPPY {
-            let stored = open(chunk)?;
-            return Ok(Pages {
-                stored,
-                snappy: None,
-            });
-        }
+        let is_snappy = chunk.compression() == Compression::SNAPPY;
         // Told that the chunk is not compressed, the crate hands over its pages as they are.
-        let raw = chunk
+        let codec = if is_snappy {
+            Compression::UNCOMPRESSED
+        } else {
+            chunk.compression()
+        };
+        let chunk = chunk
             .clone()
             .into_builder()
-            .set_compression(Compression::UNCOMPRESSED)
+            .set_compression(codec)
             .build()?;
         Ok(Pages {
-            stored: open(&raw)?,
-            snappy: Some(Arc::clone(&self.source.buffers)),
+            stored: SerializedPageReader::new(
+                Arc::clone(&self.source),
+                &chunk,
+                self.group.rows(),
+                None,
+            )?,
+            snappy: is_snappy.then(|| Arc::clone(&self.source.buffers)),
+            pace: self.pace,
+            ready: None,
         })
     }
 
@@ -127,27 +139,43 @@ pub(super) struct Pages {
     stored: SerializedPageReader<Source>,
     /// Where to decompress to, if `stored` leaves that to us.
     snappy: Option<Arc<Buffers>>,
+    pace: Pace,
+    /// The second page of a pair.
+    ready: Option<Page>,
 }
 
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
+        if self.ready.is_some() {
+            return Ok(self.ready.take());
+        }
         let mut page = self.stored.get_next_page()?;
         if let (Some(page), Some(buffers)) = (&mut page, &self.snappy) {
-            decompress(page, buffers)?;
+            if self.pace == Pace::Paired && page.buffer().len() <= MAX_PAIRED_BYTES {
+                self.ready = self.stored.get_next_page()?;
+            }
+            decompress([Some(page), self.ready.as_mut()], buffers)
+                .ok_or_else(|| corrupt("a page is not valid Snappy"))?;
         }
         Ok(page)
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
-        self.stored.peek_next_page()
+        let Some(page) = &self.ready else {
+            return self.stored.peek_next_page();
+        };
+        Ok(Some(PageMetadata {
+            num_rows: match page {
+                Page::DataPageV2 { num_rows, .. } => Some(*num_rows as usize),
+                _ => None,
+            },
+            num_levels: page.is_data_page().then_some(page.num_values() as usize),
+            is_dict: page.is_dictionary_page(),
+        }))
     }
 
     fn skip_next_page(&mut self) -> Result<()> {
-        self.stored.skip_next_page()
-    }
-
-    fn at_record_boundary(&mut self) -> Result<bool> {
-        self.stored.at_record_boundary()
+        self.get_next_page().map(drop)
     }
 }
 
@@ -159,13 +187,39 @@ impl Iterator for Pages {
     }
 }
 
-fn decompress(page: &mut Page, buffers: &Arc<Buffers>) -> Result<()> {
-    let (stored, level_bytes) = match page {
+/// Gives each page its decompressed buffer. `None` means corrupt.
+fn decompress(pages: [Option<&mut Page>; 2], buffers: &Arc<Buffers>) -> Option<()> {
+    let mut jobs = Vec::new();
+    for (stored, level_bytes) in pages.into_iter().flatten().filter_map(compressed) {
+        let (len, _) = snappy::split_header(stored.get(level_bytes..)?)?;
+        jobs.push((stored, level_bytes, buffers.lend(level_bytes + len)));
+    }
+    let mut decoders = Vec::new();
+    for (stored, level_bytes, loan) in &mut jobs {
+        let (levels, values) = loan.as_mut().split_at_mut(*level_bytes);
+        levels.copy_from_slice(&stored[..*level_bytes]);
+        let (_, elements) = snappy::split_header(&stored[*level_bytes..])?;
+        decoders.push(snappy::Decoder::new(elements, values));
+    }
+    match (decoders.pop(), decoders.pop()) {
+        (Some(one), Some(other)) => one.finish_with(other)?,
+        (Some(one), None) => one.finish()?,
+        _ => {}
+    }
+    for (stored, _, loan) in jobs {
+        *stored = Bytes::from_owner(loan);
+    }
+    Some(())
+}
+
+/// A page's buffer and the length of the plain levels at its start, if the rest is compressed.
+fn compressed(page: &mut Page) -> Option<(&mut Bytes, usize)> {
+    let (buffer, level_bytes) = match page {
         Page::DataPage { buf, .. } | Page::DictionaryPage { buf, .. } => (buf, 0),
         Page::DataPageV2 {
             is_compressed: false,
             ..
-        } => return Ok(()),
+        } => return None,
         Page::DataPageV2 {
             buf,
             def_levels_byte_len,
@@ -176,26 +230,7 @@ fn decompress(page: &mut Page, buffers: &Arc<Buffers>) -> Result<()> {
             *def_levels_byte_len as usize + *rep_levels_byte_len as usize,
         ),
     };
-    let Some((levels, packed)) = stored.split_at_checked(level_bytes) else {
-        return Err(corrupt("a page is shorter than its levels"));
-    };
-    if packed.is_empty() {
-        return Ok(());
-    }
-    let len = snap::raw::decompress_len(packed).map_err(corrupt)?;
-    if len > packed.len() * MAX_SNAPPY_EXPANSION {
-        return Err(corrupt("a page states an impossible size"));
-    }
-    *stored = buffers.fill(level_bytes + len, |page| {
-        let (head, values) = page.split_at_mut(level_bytes);
-        head.copy_from_slice(levels);
-        let mut decoder = snap::raw::Decoder::new();
-        decoder
-            .decompress(packed, values)
-            .map(drop)
-            .map_err(corrupt)
-    })?;
-    Ok(())
+    (buffer.len() != level_bytes).then_some((buffer, level_bytes))
 }
 
 /// A file that is read by position, so that all columns share one descriptor.
@@ -222,8 +257,9 @@ impl ChunkReader for Source {
     }
 
     fn get_bytes(&self, offset: u64, len: usize) -> Result<Bytes> {
-        self.buffers
-            .fill(len, |buffer| Ok(self.file.read_exact_at(buffer, offset)?))
+        let mut loan = self.buffers.lend(len);
+        self.file.read_exact_at(loan.as_mut(), offset)?;
+        Ok(Bytes::from_owner(loan))
     }
 }
 

@@ -37,14 +37,26 @@ struct ShortCopy {
 }
 
 static SHORT_COPIES: [ShortCopy; 256] = {
-    let mut copies = [ShortCopy { len: u32::MAX, offset_high: 0, offset_mask: 0 }; 256];
+    let mut copies = [ShortCopy {
+        len: u32::MAX,
+        offset_high: 0,
+        offset_mask: 0,
+    }; 256];
     let mut tag = 0;
     while tag < 256 {
         let copy = &mut copies[tag as usize];
         if tag & 3 == 1 {
-            *copy = ShortCopy { len: 4 + (tag >> 2 & 7), offset_high: (tag as u16 >> 5) << 8, offset_mask: 0xff };
+            *copy = ShortCopy {
+                len: 4 + (tag >> 2 & 7),
+                offset_high: (tag as u16 >> 5) << 8,
+                offset_mask: 0xff,
+            };
         } else if tag & 3 == 2 && tag >> 2 < COPY_BYTES as u32 {
-            *copy = ShortCopy { len: 1 + (tag >> 2), offset_high: 0, offset_mask: 0xffff };
+            *copy = ShortCopy {
+                len: 1 + (tag >> 2),
+                offset_high: 0,
+                offset_mask: 0xffff,
+            };
         }
         tag += 1;
     }
@@ -53,7 +65,12 @@ static SHORT_COPIES: [ShortCopy; 256] = {
 
 impl<'a> Decoder<'a> {
     pub fn new(elements: &'a [u8], output: &'a mut [u8]) -> Self {
-        Self { input: elements, output, read: 0, written: 0 }
+        Self {
+            input: elements,
+            output,
+            read: 0,
+            written: 0,
+        }
     }
 
     /// Fills the whole output.
@@ -79,7 +96,8 @@ impl<'a> Decoder<'a> {
             if self.read == self.input.len() {
                 return Some(false);
             }
-            (self.read, self.written) = any_element(self.input, self.output, self.read, self.written)?;
+            (self.read, self.written) =
+                any_element(self.input, self.output, self.read, self.written)?;
         }
         Some(true)
     }
@@ -88,7 +106,10 @@ impl<'a> Decoder<'a> {
     /// source. Gives up, between two elements, at anything else and near either end.
     #[inline(always)]
     fn usual_step(&mut self) -> Option<()> {
-        let input = self.input.get(self.read..)?.first_chunk::<{ LITERAL_BYTES + 8 }>()?;
+        let input = self
+            .input
+            .get(self.read..)?
+            .first_chunk::<{ LITERAL_BYTES + 8 }>()?;
         let output = self.output.get_mut(self.written..)?;
         let output = output.first_chunk_mut::<{ LITERAL_BYTES + COPY_BYTES }>()?;
         let is_literal = input[0] & 3 == 0;
@@ -107,7 +128,8 @@ impl<'a> Decoder<'a> {
             return None;
         }
         let from = self.written - offset;
-        self.output.copy_within(from..from + COPY_BYTES, self.written);
+        self.output
+            .copy_within(from..from + COPY_BYTES, self.written);
         self.read += 1 + (word & 3);
         self.written += copy.len as usize;
         Some(())
@@ -116,7 +138,12 @@ impl<'a> Decoder<'a> {
 
 /// Decodes one element, and returns the places in the input and the output that follow it.
 #[inline(never)]
-fn any_element(input: &[u8], output: &mut [u8], read: usize, written: usize) -> Option<(usize, usize)> {
+fn any_element(
+    input: &[u8],
+    output: &mut [u8],
+    read: usize,
+    written: usize,
+) -> Option<(usize, usize)> {
     let (&tag, rest) = input.get(read..)?.split_first()?;
     let (tag, short_len) = (usize::from(tag), usize::from(tag >> 2) + 1);
     let number = |bytes: usize| {
@@ -126,8 +153,14 @@ fn any_element(input: &[u8], output: &mut [u8], read: usize, written: usize) -> 
     let (extra, len, offset) = match tag & 3 {
         0 => {
             let extra = short_len.saturating_sub(60);
-            let len = if extra == 0 { short_len } else { number(extra)? + 1 };
-            output.get_mut(written..written + len)?.copy_from_slice(rest.get(extra..extra + len)?);
+            let len = if extra == 0 {
+                short_len
+            } else {
+                number(extra)? + 1
+            };
+            output
+                .get_mut(written..written + len)?
+                .copy_from_slice(rest.get(extra..extra + len)?);
             return Some((read + 1 + extra + len, written + len));
         }
         1 => (1, 4 + (tag >> 2 & 7), (tag >> 5) << 8 | number(1)?),
@@ -138,9 +171,9 @@ fn any_element(input: &[u8], output: &mut [u8], read: usize, written: usize) -> 
     match offset {
         0 => return None,
         1 => {
- let byte = span[0];
- span.fill(byte);
-}
+            let byte = span[0];
+            span.fill(byte);
+        }
         // A copy that overlaps its source repeats it, and each round doubles what there is to copy.
         _ => {
             let mut done = offset;

@@ -174,3 +174,25 @@ async fn a_scan_of_no_columns_or_no_rows_counts_rightly() {
         0
     );
 }
+
+#[tokio::test]
+async fn snappy_elements_of_every_kind_and_length_decompress() {
+    let mut rng = seeded(6);
+    let values = (0..4000).map(|_| {
+        let longest = [3, 20, 70, 400][rng.usize(..4)];
+        let pattern: Vec<u8> = (0..rng.usize(1..longest)).map(|_| rng.u8(..)).collect();
+        let len = rng.usize(..3 * longest);
+        pattern.into_iter().cycle().take(len).collect::<Vec<u8>>()
+    });
+    let written = batch([("bytes", Arc::new(BinaryArray::from_iter_values(values)))]);
+    for page_rows in [1, 7, 1500] {
+        let properties = groups_of(4000)
+            .set_dictionary_enabled(false)
+            .set_write_batch_size(page_rows)
+            .set_data_page_row_count_limit(page_rows);
+        let read = Files::of(&written, properties)
+            .query(1, "select * from t")
+            .await;
+        assert!(read.unwrap() == written);
+    }
+}

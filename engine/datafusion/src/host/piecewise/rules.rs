@@ -1,0 +1,114 @@
+//! Chooses the operators that run piecewise.
+
+use std::sync::Arc;
+
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::execution_plan::CardinalityEffect;
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::{
+    ExecutionPlanProperties, InputOrderMode, StatisticsArgs, StatisticsContext,
+};
+
+use super::pieces::Size;
+use super::{PiecewiseExec, join};
+use crate::host::Plan;
+use crate::host::memory::FLOOR_BYTES;
+
+/// Takes every hash join whose build side is not sure to be small. It runs before sorts and
+/// repartitions are placed, because a piecewise join keeps no order and shares no table.
+#[derive(Debug)]
+pub(in crate::host) struct PiecewiseJoins {
+    pub limit_bytes: usize,
+}
+
+impl PhysicalOptimizerRule for PiecewiseJoins {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        let small_bytes = (self.limit_bytes / 128).max(FLOOR_BYTES / 4);
+        plan.transform_up(|node| {
+            let Some(join) = node.downcast_ref::<HashJoinExec>() else {
+                return Ok(Transformed::no(node));
+            };
+            if node.boundedness().is_unbounded()
+                || most_table_bytes(join.left()).is_some_and(|bytes| bytes <= small_bytes)
+            {
+                return Ok(Transformed::no(node));
+            }
+            let mode = if config.execution.target_partitions > 1 && !join.null_aware {
+                PartitionMode::Partitioned
+            } else {
+                PartitionMode::CollectLeft
+            };
+            let join = join.builder().with_partition_mode(mode).build_exec()?;
+            Ok(Transformed::yes(Arc::new(PiecewiseExec::new(join))))
+        })
+        .data()
+    }
+
+    fn name(&self) -> &str {
+        "spillring_piecewise_joins"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+/// The size of a hash table of the source that `plan` only filters and projects.
+fn most_table_bytes(plan: &Plan) -> Option<usize> {
+    match (&plan.children()[..], plan.cardinality_effect()) {
+        ([], _) => {
+            let source = StatisticsContext::new()
+                .compute(plan.as_ref(), &StatisticsArgs::new())
+                .ok()?;
+            let Precision::Exact(rows) = source.num_rows else {
+                return None;
+            };
+            let bytes = *source.total_byte_size.get_value()?;
+            Some(join::table_bytes(Size { rows, bytes }))
+        }
+        ([input], CardinalityEffect::Equal | CardinalityEffect::LowerEqual) => {
+            most_table_bytes(input)
+        }
+        _ => None,
+    }
+}
+
+/// Takes every final aggregate that has to see all its input before it can finish any group.
+#[derive(Debug)]
+pub(in crate::host) struct PiecewiseAggregates;
+
+impl PhysicalOptimizerRule for PiecewiseAggregates {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        plan.transform_up(|node| {
+            let hashes_all = node
+                .downcast_ref::<AggregateExec>()
+                .is_some_and(|aggregate| {
+                    matches!(
+                        aggregate.mode(),
+                        AggregateMode::Final | AggregateMode::FinalPartitioned
+                    ) && !aggregate.group_expr().is_empty()
+                        && aggregate.limit_options().is_none()
+                        && *aggregate.input_order_mode() == InputOrderMode::Linear
+                });
+            Ok(if hashes_all {
+                Transformed::yes(Arc::new(PiecewiseExec::new(node)))
+            } else {
+                Transformed::no(node)
+            })
+        })
+        .data()
+    }
+
+    fn name(&self) -> &str {
+        "spillring_piecewise_aggregates"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}

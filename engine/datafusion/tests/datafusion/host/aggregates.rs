@@ -1,0 +1,44 @@
+use super::{MIB, Twins, pieces, random_keys};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn groups_that_do_not_fit_are_aggregated_in_pieces_at_any_limit() {
+    let queries = [
+        "select count(*), sum(n * n), sum(m) from (select count(*) n, min(id) m from t group by s, k)",
+        "select count(distinct s) from t",
+        "select sum(n), max(m) from (select count(distinct id % 3) n, max(s) m from t group by k)",
+        "select sum(f), max(m) from (select first_value(id order by s desc) f, max(s) m from t group by k)",
+        "select count(*), sum(n * n) from (select count(*) n from t group by rollup (k, s))",
+    ];
+    for (limit_mib, threads) in [(4, 1), (16, 2), (1024, 3)] {
+        let twins =
+            Twins::new(limit_mib * MIB, threads).with("t", random_keys(8, 30_000, 40_000), 300);
+        for sql in queries {
+            assert_eq!(
+                pieces(&twins.agree(sql).await) > 0,
+                limit_mib < 1024,
+                "{sql} in {limit_mib} MiB"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn few_groups_of_many_rows_are_never_divided() {
+    let twins = Twins::new(4 * MIB, 1).with("t", random_keys(9, 50_000, 10), 300);
+    assert_eq!(
+        pieces(
+            &twins
+                .agree("select k, count(*), max(s) from t group by k")
+                .await
+        ),
+        0
+    );
+}
+
+#[tokio::test]
+async fn one_group_larger_than_its_share_still_finishes() {
+    let twins = Twins::new(4 * MIB, 1).with("t", random_keys(10, 6000, 1), 1000);
+    twins
+        .agree("select k, cardinality(array_agg(s)) from t group by k")
+        .await;
+}
