@@ -177,7 +177,7 @@ pub(in crate::window) struct Contenders {
 }
 
 impl Contenders {
-    pub const PAGES: usize = 12;
+    pub const PAGES: usize = 11;
 
     pub fn new(
         rank: Rank,
