@@ -9,7 +9,7 @@ use std::ops::Range;
 use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::{Schema, SchemaRef};
-use spillring::{Need, Pool, ReadGuard, Reservation};
+use spillring::{Claim, Need, Pool, ReadGuard, Reservation};
 
 use crate::flat::{Columns, Layout, Page, PageWriter, StoredPage, Table};
 use crate::{Error, Result};
@@ -32,6 +32,10 @@ pub(crate) struct Spool {
     recent: VecDeque<(u64, RecordBatch)>,
     /// Covers the writer's page, and the recent batches but for the newest, which is in transit.
     reservation: Reservation,
+    /// Keeps the recent batches from using up the minimum that the operator pins from.
+    claim: Claim,
+    /// Rows before this one are never paged.
+    released: u64,
     len: u64,
 }
 
@@ -47,6 +51,8 @@ impl Spool {
             pending_start: 0,
             recent: VecDeque::new(),
             reservation: pool.reserve_blocking(page_bytes)?,
+            claim: pool.claim(0),
+            released: 0,
             len: 0,
             layout,
         })
@@ -81,18 +87,28 @@ impl Spool {
             .pool
             .share_bytes()
             .saturating_sub(self.pool.minimum_bytes());
-        let kept = self.recent.len() < RECENT_BATCHES
-            && bytes <= RECENT_BYTES.min(spare_bytes / 2)
-            && self.reservation.try_resize(self.page_bytes + bytes).is_ok();
-        kept || self.recent.is_empty()
+        let allowed = RECENT_BYTES.min(spare_bytes / 2);
+        if self.recent.len() >= RECENT_BATCHES || bytes > allowed {
+            return false;
+        }
+        if !(bytes..=allowed).contains(&self.claim.bytes()) {
+            let claim = self.pool.claim(bytes);
+            if claim.bytes() < bytes {
+                return false;
+            }
+            self.claim = claim;
+        }
+        self.reservation.try_resize(self.page_bytes + bytes).is_ok() || self.recent.is_empty()
     }
 
     fn page_oldest_batch(&mut self) -> Result<()> {
         let Some((start, batch)) = self.recent.pop_front() else {
             return Ok(());
         };
+        let past = self.released.saturating_sub(start) as usize;
+        let batch = batch.slice(past, batch.num_rows() - past);
         if self.writer.pending().row_count() == 0 {
-            self.pending_start = start;
+            self.pending_start = start + past as u64;
         }
         let near_pages = self.prefetch_pages();
         self.layout.flatten(&batch, &mut |flat| {
@@ -108,6 +124,7 @@ impl Spool {
 
     /// Lets go of the rows before `row`, which must not be read again.
     pub fn release_before(&mut self, row: u64) {
+        self.released = self.released.max(row.min(self.len));
         let is_past = |start: u64, rows: usize| start + rows as u64 <= row;
         while self
             .pages
