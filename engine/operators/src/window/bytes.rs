@@ -27,6 +27,15 @@ pub(super) enum Encoded {
 }
 
 impl Encoded {
+    /// Appends the image of each value to `images`.
+    pub fn map_into<T>(&self, images: &mut Vec<T>, image: impl Fn(&[u8]) -> T) {
+        match self {
+            Self::Small(values) => images.extend((0..values.len()).map(|i| image(values.value(i)))),
+            Self::Large(values) => images.extend((0..values.len()).map(|i| image(values.value(i)))),
+            Self::Views(values) => images.extend(values.bytes_iter().map(image)),
+        }
+    }
+
     #[inline]
     pub fn get(&self, index: usize) -> &[u8] {
         match self {

@@ -12,7 +12,7 @@ use super::fold::{self, Count, Fold, Rank, Summation, Total, WithFold};
 use super::offline::{Distinct, Offline, Percentile, Solver, Tally};
 use super::ordinal::{Ordinal, Wide, decimal_digits, value_type};
 use super::strategy::{
-    Borrowed, Contenders, Evaluator, FrameSize, Inputs, Lookup, Pick, Ranker, Ranking, Refolding,
+    Borrowed, Champion, Evaluator, FrameSize, Inputs, Lookup, Pick, Ranker, Ranking, Refolding,
     Running, Sliding,
 };
 use super::tape::{SPOOL_PAGES, Space};
@@ -258,25 +258,25 @@ impl Planner<'_> {
             F::Foreign { ref aggregate, .. } => Some(self.borrowed(frame, aggregate.clone())),
             _ => fold::dispatch(function, self.schema, Folded(self, frame.clone())).or_else(|| {
                 match function {
-                    F::Min(_) => self.contenders(frame, Rank::Least),
-                    F::Max(_) => self.contenders(frame, Rank::Greatest),
+                    F::Min(_) => self.champion(frame, Rank::Least),
+                    F::Max(_) => self.champion(frame, Rank::Greatest),
                     _ => None,
                 }
             }),
         })
     }
 
-    fn contenders(self, frame: FramePlan, rank: Rank) -> Option<Plan> {
+    fn champion(self, frame: FramePlan, rank: Rank) -> Option<Plan> {
         let (inputs, data_type) = (self.inputs(), self.argument_type());
         let strategy = if frame.motion() == Motion::Anchored {
             unstored(&frame)
         } else {
             Strategy::Sliding
         };
-        let outline = (value_type(&data_type).clone(), strategy, Contenders::PAGES);
+        let outline = (value_type(&data_type).clone(), strategy, Champion::PAGES);
         Codec::supports(&data_type).then(|| {
             let open = move |frames, space: &Space| {
-                Contenders::new(rank, inputs.clone(), &data_type, frames, space)
+                Champion::new(rank, inputs.clone(), &data_type, frames, space)
             };
             Plan {
                 spool_pages: SPOOL_PAGES,

@@ -183,9 +183,12 @@ impl<T: Pod> Tape<T> {
         Ok(())
     }
 
-    pub fn iter(&self, range: Range<u64>) -> impl Iterator<Item = Result<T>> {
-        let mut reader = Reader::new();
-        range.map(move |index| reader.get(self, index))
+    pub fn iter(&self, range: Range<u64>) -> Values<'_, T> {
+        Values {
+            tape: self,
+            range,
+            reader: Reader::new(),
+        }
     }
 
     fn copied_at_once(&self) -> u64 {
@@ -210,7 +213,7 @@ impl<T: Pod> Reader<T> {
     }
 
     /// One value of a tape that is never truncated or cleared.
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, tape: &Tape<T>, index: u64) -> Result<T> {
         match self.values.get(index.wrapping_sub(self.start) as usize) {
             Some(value) => Ok(*value),
@@ -227,7 +230,7 @@ impl<T: Pod> Reader<T> {
         Ok(self.values[(index - start) as usize])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn slice<'a>(&'a mut self, tape: &'a Tape<T>, range: Range<u64>) -> Result<&'a [T]> {
         let (len, sealed) = ((range.end - range.start) as usize, tape.pages.len() as u64);
         if range.start >= sealed {
@@ -245,6 +248,22 @@ impl<T: Pod> Reader<T> {
     fn copy(&mut self, tape: &Tape<T>, range: Range<u64>) -> Result<()> {
         (self.start, self.edition) = (range.start, tape.edition);
         tape.read(range, &mut self.values)
+    }
+}
+
+pub(super) struct Values<'a, T> {
+    tape: &'a Tape<T>,
+    range: Range<u64>,
+    reader: Reader<T>,
+}
+
+impl<T: Pod> Iterator for Values<'_, T> {
+    type Item = Result<T>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Result<T>> {
+        let index = self.range.next()?;
+        Some(self.reader.get(self.tape, index))
     }
 }
 

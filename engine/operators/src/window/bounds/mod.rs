@@ -20,7 +20,7 @@ pub(super) use self::selection::Selection;
 use super::arrival::Arrival;
 use super::frame::Units;
 use super::tape::Space;
-use super::{Bound, Frame};
+use super::{Bound, Frame, Offset};
 use crate::{Result, SortKey};
 
 /// How a frame moves from one row to the next.
@@ -40,6 +40,8 @@ pub(super) enum Motion {
 pub(super) struct FramePlan {
     start: EdgePlan,
     end: EdgePlan,
+    /// Whether every frame holds its own row, so that no end can precede its start.
+    holds_row: bool,
 }
 
 impl FramePlan {
@@ -51,9 +53,23 @@ impl FramePlan {
             }
             _ => EdgePlan::new(side, bound, frame.units, schema, order_by),
         };
+        let (start, end) = (edge(Side::Start, frame.start)?, edge(Side::End, frame.end)?);
+        let misses_row = matches!(
+            (frame.start, frame.end),
+            (Bound::Following(_), _) | (_, Bound::Preceding(_))
+        );
+        // An interval can have fields of both signs, and so point either way.
+        let has_interval = |bound| {
+            matches!(
+                bound,
+                Bound::Preceding(Offset::Interval(_)) | Bound::Following(Offset::Interval(_))
+            )
+        };
+        let holds_row = !(misses_row || has_interval(frame.start) || has_interval(frame.end));
         Ok(Self {
-            start: edge(Side::Start, frame.start)?,
-            end: edge(Side::End, frame.end)?,
+            start,
+            end,
+            holds_row,
         })
     }
 
@@ -84,6 +100,7 @@ impl FramePlan {
     pub fn open(&self, space: &Space) -> Frames {
         Frames {
             motion: self.motion(),
+            holds_row: self.holds_row,
             partitions: Runs::new(space, 0),
             start: self.start.open(Side::Start, space),
             end: self.end.open(Side::End, space),
@@ -140,6 +157,16 @@ impl<'a> Spans<'a> {
         self.starts.len()
     }
 
+    /// The rows that the frames take in, if each ends one row after the last, from `reach` on.
+    pub fn one_row_each(&self, reach: u64) -> Option<Range<u64>> {
+        let ends = self.ends.iter().zip(reach + 1..);
+        let steady = self.ends.last() == Some(&(reach + self.len() as u64))
+            && ends.fold(0, |differences, (end, expected)| {
+                differences | (end ^ expected)
+            }) == 0;
+        steady.then(|| reach..reach + self.len() as u64)
+    }
+
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (u64, u64)> + use<'a> {
         self.starts.iter().copied().zip(self.ends.iter().copied())
@@ -149,6 +176,7 @@ impl<'a> Spans<'a> {
 /// The frames of the rows that one call has yet to answer.
 pub(super) struct Frames {
     motion: Motion,
+    holds_row: bool,
     partitions: Runs,
     start: Box<dyn Edge>,
     end: Box<dyn Edge>,
@@ -234,8 +262,10 @@ impl Frames {
             .map_or(self.arrived, |&start| start.min(self.arrived));
         self.floor = self.start.floor().unwrap_or(first_start);
         let started = self.starts.partition_point(|&start| start <= self.arrived);
-        for (end, &start) in self.ends.iter_mut().zip(&self.starts[..started]) {
-            *end = start.max(*end);
+        if !self.holds_row {
+            for (end, &start) in self.ends.iter_mut().zip(&self.starts[..started]) {
+                *end = start.max(*end);
+            }
         }
         Ok(started)
     }

@@ -6,6 +6,8 @@ use crate::Result;
 use crate::window::arrival::{Boundaries, UNKNOWN};
 use crate::window::tape::{Reader, Space, Tape};
 
+const SHORT_RUN: usize = 8;
+
 /// Consecutive runs of rows, read in order.
 pub(in crate::window) struct Runs {
     /// The first row of each run.
@@ -60,20 +62,23 @@ impl Runs {
             self.ends.extend_from_slice(&marks[1..len]);
             self.ends.push(end_of(len - 1));
         } else {
-            let (mut run, mut start, mut end) = (0, marks[0], end_of(0));
-            self.starts.resize(len, start);
-            self.ends.resize(len, end);
-            let in_first = (end.min(rows.end) - rows.start) as usize;
-            let slots = self.starts[in_first..]
-                .iter_mut()
-                .zip(&mut self.ends[in_first..]);
-            for (row, (start_slot, end_slot)) in (rows.start + in_first as u64..).zip(slots) {
-                if row == end {
-                    run += 1;
-                    (start, end) = (row, end_of(run));
+            // Short runs are written without a branch: the next run overwrites the excess.
+            self.starts.resize(len + SHORT_RUN, marks[0]);
+            self.ends.resize(len + SHORT_RUN, end_of(0));
+            for (run, &start) in marks
+                .iter()
+                .enumerate()
+                .skip(1)
+                .take_while(|&(_, &start)| start < rows.end)
+            {
+                let (first, end) = ((start - rows.start) as usize, end_of(run));
+                for chunk in (first..(end.min(rows.end) - rows.start) as usize).step_by(SHORT_RUN) {
+                    self.starts[chunk..chunk + SHORT_RUN].fill(start);
+                    self.ends[chunk..chunk + SHORT_RUN].fill(end);
                 }
-                (*start_slot, *end_slot) = (start, end);
             }
+            self.starts.truncate(len);
+            self.ends.truncate(len);
         }
         self.current += passed as u64;
         self.marks

@@ -11,7 +11,9 @@ use crate::window::tape::{Reader, Space, Tape};
 
 pub(in crate::window) struct Selection {
     motion: Motion,
-    /// The number of each row that was kept.
+    /// How many rows were kept before any was dropped. They keep their numbers.
+    prefix: u64,
+    /// The number of each row that was kept after those.
     kept: Tape<u64>,
     arrived: u64,
     start: Counter,
@@ -38,7 +40,7 @@ impl Counter {
     }
 
     /// `least` is a count that the answer is known to reach.
-    #[inline]
+    #[inline(always)]
     fn count_before(&mut self, row: u64, kept: &Tape<u64>, least: u64) -> Result<u64> {
         if row > self.row {
             self.count = self.count.max(least);
@@ -62,6 +64,7 @@ impl Selection {
     pub fn new(space: &Space, motion: Motion) -> Self {
         Self {
             motion,
+            prefix: 0,
             kept: Tape::new(space),
             arrived: 0,
             start: Counter::new(),
@@ -79,13 +82,16 @@ impl Selection {
         wanted: Option<NullBuffer>,
         columns: &[usize],
     ) -> Result<Vec<ArrayRef>> {
-        self.arrived = arrival.rows.end;
         let columns = arrival.columns(columns);
+        let is_whole = self.prefix == std::mem::replace(&mut self.arrived, arrival.rows.end);
         let Some(wanted) = wanted else {
-            arrival
-                .rows
-                .clone()
-                .try_for_each(|row| self.kept.push(row))?;
+            match is_whole {
+                true => self.prefix = self.arrived,
+                false => arrival
+                    .rows
+                    .clone()
+                    .try_for_each(|row| self.kept.push(row))?,
+            }
             return Ok(columns);
         };
         for index in wanted.valid_indices() {
@@ -104,34 +110,50 @@ impl Selection {
     pub fn renumber(&mut self, spans: Spans) -> Result<Spans<'_>> {
         self.starts.clear();
         self.ends.clear();
-        if spans.len() > 0 && self.motion != Motion::Anchored {
-            self.floor.count_before(spans.floor, &self.kept, 0)?;
-            self.kept.release_before(self.floor.count);
-        }
-        for (start, end) in spans.iter() {
-            let least = if start >= self.end.row {
-                self.end.count
-            } else {
-                0
-            };
-            let start = self
-                .start
-                .count_before(start, &self.kept, least.max(self.floor.count))?;
-            self.starts.push(start);
-            self.ends.push(
-                self.end
-                    .count_before(end.min(self.arrived), &self.kept, start)?,
-            );
-        }
-        if let (Motion::Anchored, Some(&start)) = (self.motion, self.starts.first()) {
-            self.floor.count = start;
-            self.kept.release_before(self.end.count);
+        if self.prefix == self.arrived {
+            self.starts.extend_from_slice(spans.starts);
+            self.ends
+                .extend(spans.ends.iter().map(|&end| end.min(self.prefix)));
+        } else if spans.len() > 0 {
+            self.count(spans)?;
         }
         Ok(Spans {
             starts: &self.starts,
             ends: &self.ends,
-            floor: self.floor.count,
+            floor: spans.floor.min(self.prefix) + self.floor.count,
             unfinished: None,
         })
+    }
+
+    fn count(&mut self, spans: Spans) -> Result<()> {
+        let Self {
+            kept,
+            prefix,
+            floor,
+            ..
+        } = self;
+        if self.motion != Motion::Anchored {
+            floor.count_before(spans.floor, kept, 0)?;
+            kept.release_before(floor.count);
+        }
+        for (start, end) in spans.iter() {
+            let passed = if start >= self.end.row {
+                self.end.count
+            } else {
+                0
+            };
+            let before = self
+                .start
+                .count_before(start, kept, passed.max(floor.count))?;
+            let through = self.end.count_before(end.min(self.arrived), kept, before)?;
+            self.starts.push(start.min(*prefix) + before);
+            self.ends.push(end.min(*prefix) + through);
+        }
+        if self.motion == Motion::Anchored {
+            // A start only ever jumps past the end, so no row before the end is read again.
+            floor.count = self.starts[0] - spans.starts[0].min(*prefix);
+            kept.release_before(self.end.count);
+        }
+        Ok(())
     }
 }

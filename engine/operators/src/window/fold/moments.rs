@@ -25,7 +25,9 @@ pub(super) struct Moments(pub Spread);
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Series {
-    count: f64,
+    /// An integer, so that it shares no vector register with the mean, which would then wait
+    /// for the division.
+    count: i64,
     mean: f64,
     squares: f64,
 }
@@ -34,8 +36,7 @@ impl Series {
     /// The part of the rows of both that `later` has.
     #[inline]
     fn weight_of(self, later: Self) -> f64 {
-        let count = self.count + later.count;
-        later.count / if count > 1.0 { count } else { 1.0 }
+        later.count as f64 / (self.count + later.count).max(1) as f64
     }
 }
 
@@ -45,7 +46,7 @@ impl Fold for Moments {
 
     const ABSENT: MaybeFloat = MaybeFloat::NONE;
     const EMPTY: Series = Series {
-        count: 0.0,
+        count: 0,
         mean: 0.0,
         squares: 0.0,
     };
@@ -62,7 +63,7 @@ impl Fold for Moments {
     fn lift(leaf: MaybeFloat) -> Series {
         // The product is zero, or NaN for a value that is not finite.
         let series = |mean: f64| Series {
-            count: 1.0,
+            count: 1,
             mean,
             squares: mean.abs() * 0.0,
         };
@@ -76,17 +77,17 @@ impl Fold for Moments {
         Series {
             count: earlier.count + later.count,
             mean: earlier.mean + pull,
-            squares: earlier.squares + (later.squares + pull * earlier.count * gap),
+            squares: earlier.squares + (later.squares + pull * earlier.count as f64 * gap),
         }
     }
 
     fn finish(&self, states: &[Series]) -> Result<ArrayRef> {
         let lost = match self.0 {
-            Spread::Variance | Spread::Deviation => 0.0,
-            Spread::SampleVariance | Spread::SampleDeviation => 1.0,
+            Spread::Variance | Spread::Deviation => 0,
+            Spread::SampleVariance | Spread::SampleDeviation => 1,
         };
         let is_valid = |series: &Series| series.count > lost;
-        let variance = |series: &Series| series.squares / (series.count - lost);
+        let variance = |series: &Series| series.squares / (series.count - lost) as f64;
         Ok(match self.0 {
             Spread::Variance | Spread::SampleVariance => results(states, is_valid, variance),
             _ => results(states, is_valid, |series| variance(series).sqrt()),
@@ -148,7 +149,7 @@ impl Fold for CoMoments {
     #[inline]
     fn combine(earlier: Pairs, later: Pairs) -> Pairs {
         let pull = (later.x.mean - earlier.x.mean) * earlier.x.weight_of(later.x);
-        let between = pull * earlier.x.count * (later.y.mean - earlier.y.mean);
+        let between = pull * earlier.x.count as f64 * (later.y.mean - earlier.y.mean);
         Pairs {
             x: Moments::combine(earlier.x, later.x),
             y: Moments::combine(earlier.y, later.y),
@@ -157,16 +158,16 @@ impl Fold for CoMoments {
     }
 
     fn finish(&self, states: &[Pairs]) -> Result<ArrayRef> {
-        let covariance = |lost: f64| {
+        let covariance = |lost: i64| {
             results(
                 states,
                 |pairs| pairs.x.count > lost,
-                |pairs| pairs.products / (pairs.x.count - lost),
+                |pairs| pairs.products / (pairs.x.count - lost) as f64,
             )
         };
         Ok(match self.0 {
-            Pairing::Covariance => covariance(0.0),
-            Pairing::SampleCovariance => covariance(1.0),
+            Pairing::Covariance => covariance(0),
+            Pairing::SampleCovariance => covariance(1),
             Pairing::Correlation => results(
                 states,
                 |pairs| pairs.x.squares != 0.0 && pairs.y.squares != 0.0,

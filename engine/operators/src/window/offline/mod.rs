@@ -64,6 +64,7 @@ struct Epoch {
 }
 
 impl Epoch {
+    #[inline]
     fn add(&mut self, start: u64, end: u64, least_rows: u64) -> Result<()> {
         match &mut self.open {
             Some(span) if (span.start, span.end) == (start, end) => span.rows += 1,

@@ -2,6 +2,7 @@
 //! soon as no later row can change them.
 
 mod borrowed;
+mod champion;
 mod contenders;
 mod lookup;
 mod ranking;
@@ -14,7 +15,7 @@ use std::fmt;
 use arrow::array::ArrayRef;
 
 pub(super) use self::borrowed::Borrowed;
-pub(super) use self::contenders::Contenders;
+pub(super) use self::champion::Champion;
 pub(super) use self::lookup::{Lookup, Pick};
 pub(super) use self::ranking::{FrameSize, Ranker, Ranking};
 pub(super) use self::running::{Refolding, Running};

@@ -94,15 +94,27 @@ impl<F: Fold> Evaluator for Running<F> {
         let spans = self.frames.peek()?;
         let (mut state, mut anchor, mut reach) = (self.state, self.start, self.reach);
         self.states.resize(spans.len(), F::EMPTY);
-        for (slot, (start, end)) in self.states.iter_mut().zip(spans.iter()) {
-            if start != anchor {
-                (state, anchor, reach) = (F::EMPTY, start, start);
+        let frames = self.states.iter_mut().zip(spans.iter());
+        if let Some(rows) = spans.one_row_each(reach) {
+            (anchor, reach) = (spans.starts[spans.len() - 1], rows.end);
+            for ((slot, (start, end)), &leaf) in
+                frames.zip(self.reader.slice(&self.leaves.tape, rows)?)
+            {
+                let earlier = if end - start > 1 { state } else { F::EMPTY };
+                state = F::combine(earlier, F::lift(if end > start { leaf } else { F::ABSENT }));
+                *slot = state;
             }
-            while reach < end {
-                state = F::combine(state, F::lift(self.reader.get(&self.leaves.tape, reach)?));
-                reach += 1;
+        } else {
+            for (slot, (start, end)) in frames {
+                if start != anchor {
+                    (state, anchor, reach) = (F::EMPTY, start, start);
+                }
+                while reach < end {
+                    state = F::combine(state, F::lift(self.reader.get(&self.leaves.tape, reach)?));
+                    reach += 1;
+                }
+                *slot = state;
             }
-            *slot = state;
         }
         // A frame that waits for its end takes its rows now, so that they are never stored.
         if let Some((start, end)) = spans.unfinished {
