@@ -54,7 +54,7 @@ impl ByteReader {
         copy: impl FnOnce(&[u8]) -> T,
     ) -> Poll<Result<Option<T>>> {
         if self.pinning.is_none() {
-            ready!(self.start_pin(cx));
+            ready!(self.start_pin(cx))?;
         }
         let Some((pin, segment)) = &mut self.pinning else {
             return Poll::Ready(Ok(None));
@@ -70,7 +70,7 @@ impl ByteReader {
     }
 
     /// Begins to pin the block with the next bytes, unless the stream ends here.
-    fn start_pin(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    fn start_pin(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let mut contents = self.stream.contents.lock();
         let current = contents.segments.get(self.segment);
         if current.is_some_and(|segment| segment.is_full() && segment.filled == self.offset) {
@@ -79,7 +79,7 @@ impl ByteReader {
         let current = contents.segments.get(self.segment);
         let Some(segment) = current.filter(|segment| segment.filled > self.offset) else {
             if contents.finished || self.at_end == AtEnd::Stop {
-                return Poll::Ready(());
+                return Poll::Ready(contents.failure.clone().map_or(Ok(()), Err));
             }
             if !contents
                 .followers
@@ -98,7 +98,7 @@ impl ByteReader {
             .for_each(|ahead| ahead.block.prefetch());
         let pinning = pin(Block::clone(&segment.block), self.stream.pool.clone());
         self.pinning = Some((pinning.boxed(), segment.clone()));
-        Poll::Ready(())
+        Poll::Ready(Ok(()))
     }
 }
 

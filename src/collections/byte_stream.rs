@@ -63,6 +63,8 @@ pub(super) struct Shared {
 pub(super) struct Contents {
     pub(super) segments: Vec<Segment>,
     pub(super) finished: bool,
+    /// Why the last write failed, so that no reader takes a stream that broke off for complete.
+    pub(super) failure: Option<Error>,
     /// Readers that have reached the end, and wait for more.
     pub(super) followers: Vec<Waker>,
     bytes: u64,
@@ -117,6 +119,8 @@ impl ByteStream {
     }
 
     /// Tells the [followers](Self::follow) that no more is coming. Dropping the last handle does too.
+    ///
+    /// If the last write failed, readers get its error in place of the end.
     pub fn finish(&self) {
         self.shared().finish();
     }
@@ -183,13 +187,15 @@ impl Shared {
             ));
         }
         let open_tail = || self.open_tail(&contents, bytes.len());
-        let (mut guard, filled) = match open_tail() {
+        let opened = match open_tail() {
             Err(Error::OutOfMemory { .. }) => {
                 let _overdraft = Overdraft::of(&self.pool);
-                open_tail()?
+                open_tail()
             }
-            opened => opened?,
+            opened => opened,
         };
+        contents.failure = opened.as_ref().err().cloned();
+        let (mut guard, filled) = opened?;
         let count = bytes.len().min(guard.len() - filled);
         guard[filled..filled + count].copy_from_slice(&bytes[..count]);
 

@@ -40,6 +40,7 @@ fn mend(line: &str, complaint: &str) -> Option<String> {
         .map(|(key, value)| (key.trim(), value.trim()))
     {
         _ if code.contains(['“', '”', '„', '‘', '’']) => "use straight quotes (\")",
+        _ if code.starts_with("```") => "it is a Markdown fence, not TOML: delete the line",
         _ if code.starts_with(';') || code.starts_with("//") => "a comment begins with #",
         _ if complaint.contains("duplicate") && code.to_lowercase().contains("tier]") => {
             "begin every tier with [[tier]], in double brackets"

@@ -136,3 +136,22 @@ fn a_full_disk_and_a_cancelled_pool_reach_writer_and_reader() {
         rig.runtime.stats().tiers[0].used_bytes == 0
     });
 }
+
+#[test]
+fn a_stream_that_broke_off_does_not_end_as_if_complete() {
+    let rig = Rig::with_capacity(2 * MIB, 2 * MIB);
+    let (stream, ballast) = (
+        ByteStream::new(&rig.pool(256 * KIB)),
+        ByteStream::new(&rig.pool(256 * KIB)),
+    );
+    let mut follower = stream.follow();
+    ballast.append(&vec![1; 2 * MIB]).unwrap();
+    stream.append(&vec![7; 8 * MIB]).unwrap_err();
+    let written = stream.len() as usize;
+    drop((stream, ballast));
+
+    let mut read = Vec::new();
+    let error = follower.read_to_end(&mut read).unwrap_err();
+    assert!(error.to_string().contains("is full"), "{error}");
+    assert!(read == vec![7; written]);
+}

@@ -150,6 +150,7 @@ fn a_mistake_gets_its_line_and_a_mend() {
     let mistakes = [
         ("[memory]\r\nlimt = '1GB'", 2, "did you mean \"limit\"?"),
         ("\n[[tiers]]\npath = '/a'", 2, "did you mean \"tier\"?"),
+        ("```toml\n[memory]\n```", 1, "Markdown fence"),
         ("memory_limit = '1GB'", 1, "\"limit\" under [memory]"),
         ("memory = '1GB'", 1, "write [memory]"),
         ("[memory]\ncolour = 1", 2, "expected one of: limit,"),

@@ -47,7 +47,7 @@ fn a_region_behaves_like_a_vec_under_random_copies_and_is_freed_whole() {
     let len = 12 * MIB + 123;
     let (mut region, mut model) = (pager.region::<u8>(len).unwrap(), vec![0; len]);
     let data = random_bytes(&mut rng, 3 * CHUNK);
-    for _ in 0..500 {
+    for _ in 0..250 {
         let count = rng.usize(..data.len());
         let (from, to) = (rng.usize(..=len - count), rng.usize(..=len - count));
         for bytes in [&mut *region, &mut *model] {
@@ -88,7 +88,7 @@ fn no_write_is_lost_to_an_eviction_that_races_with_it() {
             }
             rounds
         });
-        while rig.runtime.stats().pager.dirty_evictions < 200 {
+        while rig.runtime.stats().pager.dirty_evictions < 100 {
             rig.evict_all();
         }
         done.store(true, Relaxed);

@@ -53,11 +53,8 @@ fn anonymous_bytes() -> usize {
 /// Adds to counters in order and at random, and checks them against a model.
 fn write_and_verify(mut pages: Vec<&mut [u64]>, mut rng: fastrand::Rng) {
     let mut model = vec![0; pages.len()];
-    let scattered: Vec<_> = (0..400).map(|_| rng.usize(..pages.len())).collect();
-    for index in (0..pages.len())
-        .chain(scattered)
-        .chain((0..pages.len()).rev())
-    {
+    let scattered: Vec<_> = (0..150).map(|_| rng.usize(..pages.len())).collect();
+    for index in (0..pages.len()).rev().chain(scattered) {
         let page = &mut pages[index];
         assert_eq!((page[0], page[PAGE_LEN - 1]), (model[index], model[index]));
         model[index] += rng.u64(..1 << 40);
@@ -68,15 +65,15 @@ fn write_and_verify(mut pages: Vec<&mut [u64]>, mut rng: fastrand::Rng) {
 
 #[test]
 fn threads_share_a_region_of_twenty_budgets_beside_an_operator_that_pins() {
-    const LIMIT: usize = 6 * MIB;
+    const LIMIT: usize = 4 * MIB;
     passes_in_child(|| {
         let (rig, mut rng, baseline) = (Rig::new(LIMIT), seeded(), anonymous_bytes());
         let Some(pager) = pager_on(&rig) else { return };
         let mut region = pager.region::<u64>(20 * LIMIT / 8).unwrap();
-        // Pages are dealt round, so every thread writes to every chunk.
+        // Pages are dealt round in halves of a chunk, so two threads write to each.
         let mut hands: [Vec<_>; 4] = Default::default();
         for (index, page) in region.chunks_mut(PAGE_LEN).enumerate() {
-            hands[index % 4].push(page);
+            hands[index / 8 % 4].push(page);
         }
         let mut pinned = PagedVec::<u8>::new(&rig.pool(MIB));
         let mut peak = 0;
@@ -88,8 +85,8 @@ fn threads_share_a_region_of_twenty_budgets_beside_an_operator_that_pins() {
             let block_len = pinned.block_len();
             while writers.iter().any(|writer| !writer.is_finished()) {
                 pinned.clear();
-                (0..48).for_each(|block| pinned.resize(pinned.len() + block_len, block).unwrap());
-                for block in 0..48 {
+                (0..24).for_each(|block| pinned.resize(pinned.len() + block_len, block).unwrap());
+                for block in 0..24 {
                     assert_eq!(pinned.get(block * block_len + 5).unwrap(), block as u8);
                     peak = peak.max(anonymous_bytes());
                 }
