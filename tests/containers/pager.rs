@@ -72,10 +72,13 @@ fn a_region_behaves_like_a_vec_under_random_copies_and_is_freed_whole() {
 
 #[test]
 fn no_write_is_lost_to_an_eviction_that_races_with_it() {
-    let rig = Rig::new(2 * MIB);
-    let Some(pager) = pager_on(&rig) else { return };
+    // A large chunk takes long to copy, which gives a write time to fall into the gap.
+    let rig = Rig::new(20 * MIB);
+    let Ok(pager) = Pager::with_chunk_bytes(rig.pool(16 * MIB), MIB) else {
+        return assert!(pager::probe().is_err());
+    };
     let (mut counters, done) = (
-        pager.region::<u64>(CHUNK_LEN).unwrap(),
+        pager.region::<u64>(MIB / 8).unwrap(),
         AtomicBool::new(false),
     );
     let rounds = thread::scope(|scope| {
