@@ -124,19 +124,18 @@ fn main() -> Result<()> {
 
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
-        let alone = [
-            black_box(compute_alone(&mut memory, work)),
-            pass(&overlapped, None)?,
-        ];
-        let both = [
-            pass(&overlapped, Some(work))?,
-            pass(&synchronous, Some(work))?,
-        ];
+        // A runtime that has been idle has given its file's space back, and writing to new space
+        // is slower. So an untimed pass comes first, for every timed one to start alike.
+        let computation = black_box(compute_alone(&mut memory, work));
+        pass(&overlapped, None)?;
+        let (io, wall) = (pass(&overlapped, None)?, pass(&overlapped, Some(work))?);
+        pass(&synchronous, None)?;
+        let both = [wall, pass(&synchronous, Some(work))?];
         assert!(
             both.iter().all(|&(_, sum)| sum == expected_sum),
             "a pass read wrong bytes"
         );
-        rounds.push([alone[0].0, alone[1].0, both[0].0, both[1].0]);
+        rounds.push([computation.0, io.0, both[0].0, both[1].0]);
     }
 
     let stats = runtime.stats();

@@ -67,7 +67,7 @@ pub struct PrefetchStats {
     pub late: u64,
     /// Not read until the pin.
     pub misses: u64,
-    /// Prefetched, then evicted or dropped without a pin.
+    /// Prefetched, then evicted, dropped or given up on without a pin.
     pub wasted: u64,
 }
 

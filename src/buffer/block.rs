@@ -130,7 +130,8 @@ impl Block {
     /// memory. It never waits.
     ///
     /// A pool's prefetches start in the order of the calls, as fast as its share has room for
-    /// them, so a reader may declare its whole access order at once.
+    /// them, so a reader may declare its whole access order at once. Those that no pin follows
+    /// expire as the pool goes on with other blocks.
     pub fn prefetch(&self) {
         self.update(|state| state.prefetch(self.0.id));
     }

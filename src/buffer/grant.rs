@@ -162,6 +162,7 @@ impl State {
         let exhausted = || Error::system("keep more blocks", std::io::ErrorKind::OutOfMemory);
         let id = self.table.next_id().ok_or_else(exhausted)?;
         let frame = self.take_frame(padded(len))?;
+        self.note_work(pool, padded(len));
         let account = Arc::clone(self.ledger.account(pool));
         let header = Arc::new(Header::new(account, id, len, frame, self.clock));
         let pool = &mut self.pools[pool.0];

@@ -27,7 +27,7 @@ impl State {
         let queue = match slot.need {
             _ if slot.is(Mark::Leaving) && slot.copy.is_some() => Queue::Standby,
             Some(Need::Later) => Queue::Later,
-            _ if slot.place == Place::Arrived => Queue::Prefetched,
+            _ if slot.is(Mark::Prefetched) => Queue::Prefetched,
             _ if slot.worth.is_some() && slot.copy.is_none() => Queue::Discardable,
             Some(Need::Soon) => Queue::Soon,
             _ if slot.is(Mark::Proven) => Queue::Main,
@@ -52,8 +52,9 @@ impl State {
         let sighting = slot.header.latch.watch();
         if sighting.touched {
             slot.need = (slot.need == Some(Need::Once)).then_some(Need::Later);
-            slot.set(Mark::Leaving, false);
-            slot.set(Mark::Hurried, false);
+            for mark in [Mark::Leaving, Mark::Hurried, Mark::Declared] {
+                slot.set(mark, false);
+            }
         }
         sighting.pinned
     }

@@ -8,6 +8,7 @@
 mod admit;
 mod block;
 mod evict;
+mod expire;
 mod grant;
 mod guard;
 mod header;

@@ -41,6 +41,7 @@ impl State {
         self.observe(id);
         let slot = &mut self.table[id];
         slot.set(Mark::Declared, true);
+        slot.set(Mark::Overdue, false);
         slot.set(Mark::Leaving, false);
         if slot.need != Some(Need::Once) {
             slot.need = Some(Need::Soon);
@@ -96,18 +97,15 @@ impl State {
     }
 
     /// What a pool may have read ahead: enough to leave room for the blocks that it is working on.
-    fn prefetch_limit_bytes(&self, pool: PoolId) -> usize {
-        self.ledger
-            .account(pool)
-            .share_bytes()
-            .min(self.cache_bytes())
-            / 3
-            * 2
+    pub(super) fn prefetch_limit_bytes(&self, pool: PoolId) -> usize {
+        let share_bytes = self.ledger.account(pool).share_bytes();
+        share_bytes.min(self.cache_bytes()) / 3 * 2
     }
 
     /// Notes that a block no longer counts as read ahead. Returns whether it did.
     pub(super) fn end_prefetch(&mut self, id: BlockId) -> bool {
         let slot = &mut self.table[id];
+        slot.set(Mark::Overdue, false);
         let was_prefetched = slot.set(Mark::Prefetched, false);
         if was_prefetched {
             self.pools[slot.pool().0].prefetched_bytes -= slot.bytes();
@@ -128,6 +126,9 @@ impl State {
             _ => self.prefetch_stats.hits += u64::from(was_prefetched),
         }
         let is_declared = self.table[id].set(Mark::Declared, false);
+        let pool = self.table[id].pool();
+        self.pool(pool).period.has_kept_order |= is_declared && was_prefetched;
+        self.note_work(pool, self.table[id].bytes());
         // A pager reads ahead by itself, since only it knows which blocks' bytes its regions have.
         let is_paged = self.table[id].header.account.is_paged();
         if self.policy.prefetch && !is_declared && !is_paged {

@@ -11,6 +11,7 @@ use slab::Slab;
 
 use super::{
     Manager,
+    expire::Period,
     load::Read,
     migrate::Migration,
     prefetch::Scans,
@@ -71,6 +72,7 @@ pub(super) struct PoolState {
     /// The frames of blocks that are read ahead, or being so, and not yet pinned.
     pub(super) prefetched_bytes: usize,
     pub(super) scans: Scans,
+    pub(super) period: Period,
 }
 
 impl PoolState {

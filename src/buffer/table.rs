@@ -87,6 +87,8 @@ pub(super) enum Mark {
     Prefetched,
     /// Its owner asked for that prefetch.
     Declared,
+    /// That prefetch was already waiting for its pin when the pool's last period ended.
+    Overdue,
     /// It is in its tier's list.
     Ranked,
 }

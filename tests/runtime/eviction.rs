@@ -137,6 +137,29 @@ fn a_prefetch_does_not_evict_what_is_needed_soon() {
 }
 
 #[test]
+fn an_abandoned_order_stops_holding_up_later_prefetches() {
+    let runtime = runtime(MIB);
+    let pool = pool(&runtime, LEN);
+    let (abandoned, wanted) = (fill(&pool, 300, LEN), fill(&pool, 300, LEN));
+    evict_all(&runtime, &abandoned);
+    evict_all(&runtime, &wanted);
+    abandoned.iter().for_each(Block::prefetch);
+    eventually(&runtime, |stats| stats.tiers[0].blocks_read >= 35);
+    let misses_over = |tags: std::ops::Range<usize>| {
+        let before = runtime.stats().prefetch.misses;
+        for tag in tags {
+            wanted[tag + 4].prefetch();
+            check(&wanted[tag], tag);
+        }
+        runtime.stats().prefetch.misses - before
+    };
+    misses_over(0..240);
+    assert_eq!(misses_over(240..290), 0);
+    assert!(runtime.stats().prefetch.wasted < 100);
+    check_all(&abandoned);
+}
+
+#[test]
 fn interleaved_scans_are_detected_and_random_reads_are_not() {
     let runtime = runtime(2 * MIB);
     let blocks = fill(&pool(&runtime, LEN), 400, LEN);
