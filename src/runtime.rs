@@ -1,6 +1,6 @@
 //! The handle that a host keeps: admission, the limit, statistics.
 
-use std::{fmt, sync::Arc, thread};
+use std::{fmt, sync::Arc, thread, time::Duration};
 
 use crate::{
     Error, Pool, Result, RuntimeBuilder, Share, Stats,
@@ -139,6 +139,12 @@ impl Runtime {
     /// [`reclaim`](Self::reclaim), blocking the thread.
     pub fn reclaim_blocking(&self, bytes: usize) -> usize {
         block_on(self.reclaim(bytes))
+    }
+
+    /// About how long it would take to read back `bytes` of blocks that were hinted
+    /// [`Need::Later`](crate::Need::Later), from the tier that they would go to now.
+    pub fn reload_time(&self, bytes: u64) -> Duration {
+        self.manager().reload_time(bytes)
     }
 
     /// The counters as they are now.

@@ -151,9 +151,21 @@ impl Block {
     /// fail with [`Error::Discarded`](crate::Error::Discarded).
     ///
     /// Blocks go in order of `benefit` per byte, lowest first; its unit is the caller's. One that
-    /// is hinted [`Need::Later`] is written to disk instead, and dropped only if no tier has room.
+    /// is hinted [`Need::Later`] is written to disk instead, and dropped only if no tier has room
+    /// for it or for another block.
     pub fn make_discardable(&self, benefit: f64) {
         self.update(|state| state.make_discardable(self.0.id, benefit));
+    }
+
+    /// Takes back [`make_discardable`](Self::make_discardable). Returns false if it is too late.
+    pub fn keep(&self) -> bool {
+        self.update(|state| state.keep(self.0.id))
+    }
+
+    /// Whether the runtime has dropped the block's bytes.
+    pub fn is_discarded(&self) -> bool {
+        let manager = &self.0.account.manager;
+        manager.inspect(|state| state.is_discarded(self.0.id))
     }
 
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {

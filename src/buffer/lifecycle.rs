@@ -1,6 +1,6 @@
 //! What a block's owner does to it, and which queue that leaves it in.
 
-use std::{num::NonZeroU32, sync::Arc};
+use std::sync::Arc;
 
 use super::{
     Need,
@@ -71,20 +71,6 @@ impl State {
             self.settle(id);
         }
         self.rank_by_hint(id, need);
-    }
-
-    pub(super) fn make_discardable(&mut self, id: BlockId, benefit: f64) {
-        self.dequeue(id);
-        let slot = &mut self.table[id];
-        // The bits of floats that are not negative sort as the floats do.
-        let per_byte = (benefit / slot.bytes() as f64) as f32;
-        let bits = if per_byte > 0.0 {
-            per_byte.to_bits()
-        } else {
-            0
-        };
-        slot.worth = Some(NonZeroU32::MIN.saturating_add(bits));
-        self.settle(id);
     }
 
     pub(super) fn truncate(&mut self, header: &Header, len: usize) {

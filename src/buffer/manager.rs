@@ -237,6 +237,11 @@ impl Manager {
         !state.is_finished()
     }
 
+    pub(crate) fn reload_time(&self, bytes: u64) -> Duration {
+        let tier = self.inspect(|state| state.tiers.choose(bytes, true));
+        Duration::from_secs_f64(bytes as f64 / self.files.read_bandwidth(tier).max(2) as f64)
+    }
+
     pub(crate) fn stats(&self) -> Stats {
         let mut io = self.files.stats();
         io.wait_seconds = Duration::from_nanos(self.wait_nanos.load(Relaxed)).as_secs_f64();

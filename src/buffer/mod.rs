@@ -7,6 +7,7 @@
 
 mod admit;
 mod block;
+mod discard;
 mod evict;
 mod expire;
 mod grant;

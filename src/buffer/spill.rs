@@ -30,6 +30,8 @@ pub(super) struct Spills {
     pub(super) packed_bytes: usize,
     /// Why the latest stuck block could not be placed, until a write succeeds.
     jam: Option<Error>,
+    /// False only if no block is discardable, so that a full disk need not look for one.
+    pub(super) may_hold_discardable: bool,
 }
 
 impl Spills {
@@ -105,14 +107,16 @@ impl State {
 
     /// Finds room on disk for an encoded block. If there is none, the block stays in memory.
     pub(super) fn place(&mut self, id: BlockId, tier: TierId, bytes: usize) -> Option<Placed> {
-        let cause = match self.tiers.place(tier, bytes as u64) {
-            Ok(placed) => return Some(placed),
-            Err(cause) => cause,
+        let is_discardable = self.table[id].worth.is_some();
+        let cause = loop {
+            match self.tiers.place(tier, bytes as u64) {
+                Ok(placed) => return Some(placed),
+                Err(_) if !is_discardable && self.discard_from_disk() => {}
+                Err(cause) => break cause,
+            }
         };
-        let slot = &mut self.table[id];
-        let is_discardable = slot.worth.is_some();
         if is_discardable {
-            slot.need = None;
+            self.table[id].need = None;
         }
         self.leave_writing(id);
         if !is_discardable && self.table.get(id).is_some_and(|slot| slot.queue.is_some()) {

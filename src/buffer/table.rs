@@ -187,6 +187,10 @@ impl Table {
         self.0.get(id.index())
     }
 
+    pub(super) fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.0.iter().map(|(_, slot)| slot)
+    }
+
     /// Whether the header's block still exists.
     pub(super) fn holds(&self, header: &Arc<Header>) -> bool {
         self.get(header.id)

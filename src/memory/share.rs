@@ -12,6 +12,7 @@ pub struct Share {
     minimum_bytes: usize,
     expected_bytes: usize,
     maximum_bytes: usize,
+    pub(super) is_on_credit: bool,
 }
 
 impl Share {
@@ -22,6 +23,7 @@ impl Share {
             minimum_bytes: 0,
             expected_bytes: 64 << 20,
             maximum_bytes: usize::MAX,
+            is_on_credit: false,
         }
     }
 
@@ -45,6 +47,16 @@ impl Share {
     #[must_use]
     pub fn at_most(mut self, bytes: usize) -> Self {
         self.maximum_bytes = bytes;
+        self
+    }
+
+    /// Lets the pool pin past its minimum even if all memory is promised, as a debt.
+    ///
+    /// It is for a cache, which outlives queries and so must have no minimum, and which pins a
+    /// small block for an instant on behalf of a query that is already admitted.
+    #[must_use]
+    pub fn on_credit(mut self) -> Self {
+        self.is_on_credit = true;
         self
     }
 

@@ -82,6 +82,12 @@ impl Files {
         self.devices[tier.0].iter().map(bandwidth).sum()
     }
 
+    /// The bytes that `tier` can read in a second, likewise.
+    pub(crate) fn read_bandwidth(&self, tier: TierId) -> u64 {
+        let bandwidth = |device: &Device| device.cost_model().bandwidth(Direction::Read);
+        self.devices[tier.0].iter().map(bandwidth).sum()
+    }
+
     pub(crate) fn stats(&self) -> IoStats {
         let status = self.scheduler.backend();
         IoStats {

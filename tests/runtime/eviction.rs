@@ -1,6 +1,6 @@
 //! Who leaves memory, and who comes back ahead of need.
 
-use spillring::{Block, Error, Need, Runtime};
+use spillring::{Block, Error, Need, Runtime, Share, Tier};
 
 use crate::fixture::*;
 
@@ -203,4 +203,45 @@ fn a_discardable_block_that_is_needed_later_is_paged_instead() {
     block.hint(Need::Later);
     assert_eq!(runtime.reclaim_blocking(MIB), LEN);
     check(&block, 0);
+}
+
+#[test]
+fn a_discardable_block_can_be_kept_until_it_is_dropped() {
+    let runtime = runtime(MIB);
+    let pool = pool(&runtime, LEN);
+    let [kept, dropped] = [0, 1].map(|tag| block_of(&pool, &noise(tag, LEN)).unwrap());
+    kept.make_discardable(1.0);
+    dropped.make_discardable(2.0);
+    assert!(kept.keep());
+    runtime.reclaim_blocking(MIB);
+    assert!(dropped.is_discarded() && !dropped.keep());
+    assert!(!kept.is_discarded());
+    check(&kept, 0);
+}
+
+#[test]
+fn discardable_blocks_give_up_a_full_disk_to_other_blocks() {
+    let folder = tempfile::tempdir().unwrap();
+    let tier = Tier::new("small", folder.path()).with_capacity(4 * MIB as u64);
+    let builder = Runtime::builder().with_memory_limit(MIB).with_tier(tier);
+    let runtime = builder.build().unwrap();
+    let pool = pool(&runtime, LEN);
+    let cached = fill(&pool, 3 * MIB / LEN, LEN);
+    runtime.reclaim_blocking(MIB);
+    for (index, block) in cached.iter().enumerate() {
+        block.make_discardable(1.0 + index as f64);
+    }
+    let plain = fill(&pool, 3 * MIB / LEN, LEN);
+    (0..plain.len()).for_each(|tag| check(&plain[tag], tag));
+    assert!(cached[0].is_discarded());
+}
+
+#[test]
+fn a_pool_on_credit_pins_although_all_memory_is_promised() {
+    let runtime = runtime(MIB);
+    let _query = pool(&runtime, runtime.admissible_bytes());
+    let shares = [Share::named("plain"), Share::named("cache").on_credit()];
+    let [plain, cache] = runtime.admit_blocking(shares).unwrap();
+    assert!(plain.allocate_blocking(LEN).is_err());
+    check(&block_of(&cache, &noise(0, LEN)).unwrap(), 0);
 }
