@@ -10,12 +10,14 @@ mod exec;
 mod host;
 mod plan;
 mod scan;
+mod views;
 
 use datafusion::common::{Result, config_err};
 use datafusion::prelude::SessionContext;
 use spillring::Runtime;
 
 pub use scan::ParquetTable;
+pub use views::{Suggestion, ViewInfo, ViewOptions, ViewState, Views};
 
 /// Makes `ctx` run its queries within the memory limit of `runtime`, and spill to its tiers.
 ///
@@ -46,6 +48,7 @@ pub fn install(ctx: &SessionContext, runtime: &Runtime) -> Result<()> {
     if state.config().get_extension::<Runtime>().is_some() {
         return config_err!("this context is on a spillring runtime already: install only once");
     }
-    *state = host::install(plan::install(state.clone(), runtime), runtime)?.build();
+    let builder = host::install(plan::install(state.clone(), runtime), runtime)?;
+    *state = views::install(builder, runtime).build();
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The table that users register.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -62,6 +62,12 @@ impl ParquetTable {
                 .flat_map(ParquetFile::row_groups)
                 .collect(),
         })
+    }
+
+    /// The files that hold its rows.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        let files = self.groups.chunk_by(|a, b| Arc::ptr_eq(&a.file, &b.file));
+        files.map(|groups| groups[0].file.path())
     }
 }
 

@@ -1,0 +1,187 @@
+//! Puts off optimising a query until it is known which views can answer it.
+//!
+//! Views are matched on the analysed plan, before `now()` is folded and filters are pushed about.
+//! But only the physical planner may wait, and only it runs just before the query does. So the
+//! first optimizer rule seals a plan that may meet a view, and the planner unseals it, puts views
+//! in and optimises it.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::display::{PlanType, ToStringifiedPlan};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchemaRef, Result};
+use datafusion::execution::SessionState;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::{
+    Explain, Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore, WriteOp,
+};
+use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::answer::{self, Purpose};
+use super::registry::Registry;
+use super::{Settings, named};
+
+const RULE: &str = "spillring_views";
+
+/// An analysed plan, as a leaf that no optimizer rule looks into.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Sealed(LogicalPlan);
+
+impl PartialOrd for Sealed {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        self.0.partial_cmp(&other.0)
+    }
+}
+
+impl UserDefinedLogicalNodeCore for Sealed {
+    fn name(&self) -> &str {
+        "SpillringViews"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        Vec::new()
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        self.0.schema()
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        Vec::new()
+    }
+
+    fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "SpillringViews: optimised when it is run\n{}", self.0)
+    }
+
+    fn with_exprs_and_inputs(&self, _: Vec<Expr>, _: Vec<LogicalPlan>) -> Result<Self> {
+        Ok(self.clone())
+    }
+}
+
+fn unsealed(plan: &LogicalPlan) -> Option<&LogicalPlan> {
+    let LogicalPlan::Extension(extension) = plan else {
+        return None;
+    };
+    let sealed = extension.node.as_any().downcast_ref::<Sealed>()?;
+    Some(&sealed.0)
+}
+
+#[derive(Debug)]
+pub(super) struct Seal(pub Arc<Registry>);
+
+impl OptimizerRule for Seal {
+    fn name(&self) -> &str {
+        RULE
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        let is_automatic = Settings::of(&config.options()).automatic_views;
+        if !self.0.is_in_use(is_automatic) || unsealed(&plan).is_some() {
+            return Ok(Transformed::no(plan));
+        }
+        // A plan that was optimised on its own may have become part of this one.
+        let plan = plan.transform_up_with_subqueries(|node| {
+            Ok(unsealed(&node)
+                .cloned()
+                .map_or(Transformed::no(node), Transformed::yes))
+        })?;
+        let only_reads = match &plan.data {
+            LogicalPlan::Dml(statement) => matches!(statement.op, WriteOp::Insert(_)),
+            LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => false,
+            _ => true,
+        };
+        // PREPARE has no start time. Its parameters must stay in reach, and EXECUTE comes by again.
+        let is_to_run = config.query_execution_start_time().is_some();
+        if !(only_reads && is_to_run && self.0.may_concern(&plan.data, is_automatic)) {
+            return Ok(plan);
+        }
+        let node = Arc::new(Sealed(plan.data));
+        Ok(Transformed::yes(LogicalPlan::Extension(Extension { node })))
+    }
+}
+
+/// Optimises an analysed plan without sealing it.
+pub(super) fn optimize(
+    plan: LogicalPlan,
+    state: &SessionState,
+    observer: impl FnMut(&LogicalPlan, &dyn OptimizerRule),
+) -> Result<LogicalPlan> {
+    let rules = state.optimizers().iter().filter(|rule| rule.name() != RULE);
+    Optimizer::with_rules(rules.cloned().collect()).optimize(plan, state, observer)
+}
+
+#[derive(Debug)]
+pub(super) struct Planner {
+    pub inner: Arc<dyn QueryPlanner + Send + Sync>,
+    pub registry: Arc<Registry>,
+}
+
+impl Planner {
+    /// Plans `plan`, or its explanation.
+    async fn finish(
+        &self,
+        plan: LogicalPlan,
+        explain: Option<&Explain>,
+        state: &SessionState,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = match explain.cloned() {
+            None => optimize(plan, state, |_, _| {})?,
+            Some(mut explain) => {
+                let steps = &mut explain.stringified_plans;
+                steps.retain(|step| {
+                    !matches!(step.plan_type, PlanType::OptimizedLogicalPlan { .. })
+                });
+                explain.plan = Arc::new(optimize(plan, state, |plan, rule| {
+                    let optimizer_name = rule.name().to_owned();
+                    steps.push(
+                        plan.to_stringified(PlanType::OptimizedLogicalPlan { optimizer_name }),
+                    );
+                })?);
+                LogicalPlan::Explain(explain)
+            }
+        };
+        self.inner.create_physical_plan(&plan, state).await
+    }
+}
+
+#[async_trait]
+impl QueryPlanner for Planner {
+    async fn create_physical_plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (query, explain, purpose) = match plan {
+            LogicalPlan::Explain(explain) => (&*explain.plan, Some(explain), Purpose::Explain),
+            _ => (plan, None, Purpose::Run),
+        };
+        let Some(query) = unsealed(query) else {
+            return self.inner.create_physical_plan(plan, session).await;
+        };
+        let state = named::state_of(session)?;
+        let query = named::expand(query.clone(), state).await?;
+        // A view is only ever a shortcut: if anything is amiss with it, the query runs as written.
+        let shortcut = async {
+            match answer::with_views(&query, &self.registry, state, purpose).await? {
+                Some(rewritten) => self.finish(rewritten, explain, state).await.map(Some),
+                None => Ok(None),
+            }
+        };
+        match shortcut.await {
+            Ok(Some(physical)) => return Ok(physical),
+            Ok(None) => {}
+            Err(cause) => tracing::debug!(%cause, "a query does without its views"),
+        }
+        self.finish(query, explain, state).await
+    }
+}

@@ -1,0 +1,157 @@
+//! How to make the result of a subplan from the rows of a view.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, Result, TableReference, plan_datafusion_err, plan_err};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Projection};
+
+use super::content::Content;
+use super::form::is_atom;
+use super::scan::{POSITION, ViewRows};
+use super::walk::Site;
+use super::{implies, rollup};
+
+/// Steps that are applied to a view's rows, in the order of the fields.
+#[derive(Default)]
+pub(super) struct Recipe {
+    pub filters: Vec<Expr>,
+    pub keeps_order: bool,
+    pub grouping: Option<Grouping>,
+    /// One for each column that the site needs.
+    pub outputs: Vec<Expr>,
+}
+
+/// Outputs name its keys and its calls, counted together, by [`Grouping::column`].
+#[derive(Default)]
+pub(super) struct Grouping {
+    pub keys: Vec<Expr>,
+    pub calls: Vec<Expr>,
+}
+
+impl Grouping {
+    pub fn column(index: usize) -> Expr {
+        Expr::Column(Column::new_unqualified(index.to_string()))
+    }
+}
+
+/// Expressions in normal form, each with the view's column that holds its value.
+pub(super) struct Stock<'a>(pub Vec<(&'a Expr, Expr)>);
+
+impl Stock<'_> {
+    pub fn find(&self, wanted: &Expr) -> Option<Expr> {
+        let found = self.0.iter().find(|(held, _)| *held == wanted);
+        found.map(|(_, column)| column.clone())
+    }
+
+    /// `wanted` over the view's columns, if they hold all that it reads.
+    pub fn express(&self, wanted: &Expr) -> Option<Expr> {
+        let done = |expr| Ok(Transformed::new(expr, true, TreeNodeRecursion::Jump));
+        let expressed = wanted.clone().transform_down(|node| {
+            // Some functions insist on constants, so those are never replaced by columns.
+            if !node.exists(|part| Ok(is_atom(part)))? {
+                return done(node);
+            }
+            match self.find(&node) {
+                Some(column) => done(column),
+                None if is_atom(&node) => plan_err!("not in the view"),
+                None => Ok(Transformed::no(node)),
+            }
+        });
+        Some(expressed.ok()?.data)
+    }
+
+    pub fn express_all<'e>(&self, wanted: impl IntoIterator<Item = &'e Expr>) -> Option<Vec<Expr>> {
+        wanted.into_iter().map(|expr| self.express(expr)).collect()
+    }
+}
+
+impl Recipe {
+    pub fn find(site: &Site, view: &Content) -> Option<Self> {
+        Self::of_same_rows(site, view).or_else(|| rollup::recipe(site, view))
+    }
+
+    /// A filter and a projection over the view.
+    fn of_same_rows(site: &Site, view: &Content) -> Option<Self> {
+        let (wanted, held) = (&site.form.relation, &view.form.relation);
+        let keeps_order = !wanted.order.is_empty();
+        if wanted.base != held.base || (keeps_order && wanted.order != held.order) {
+            return None;
+        }
+        let stock = Stock(view.columns().collect());
+        Some(Self {
+            filters: stock.express_all(implies::residual(&wanted.filters, &held.filters)?)?,
+            keeps_order,
+            grouping: None,
+            outputs: stock.express_all(site.needed().map(|index| &site.form.outputs[index]))?,
+        })
+    }
+
+    /// The plan that takes the place of `site`.
+    pub fn apply(self, site: &Site, rows: Arc<ViewRows>) -> Result<LogicalPlan> {
+        let name = TableReference::bare(rows.name.as_str());
+        let mut plan = LogicalPlanBuilder::scan(name, provider_as_source(rows), None)?;
+        if let Some(filter) = conjunction(self.filters) {
+            plan = plan.filter(filter)?;
+        }
+        if self.keeps_order {
+            let position = Expr::Column(Column::new_unqualified(POSITION));
+            plan = plan.sort([position.sort(true, false)])?;
+        }
+        let (mut plan, mut outputs) = (plan.build()?, self.outputs);
+        if let Some(Grouping { keys, calls }) = self.grouping {
+            let (keys, calls) = (qualify(keys, &plan)?, qualify(calls, &plan)?);
+            plan = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(plan), keys, calls)?);
+            let columns = plan.schema().columns();
+            outputs = replace_columns(outputs, |numbered| {
+                let index = numbered.name.parse::<usize>().ok();
+                let column = index.and_then(|index| columns.get(index).cloned());
+                column.ok_or_else(|| plan_datafusion_err!("no column {numbered}"))
+            })?;
+        } else {
+            outputs = qualify(outputs, &plan)?;
+        }
+        in_place_of(site, outputs, plan)
+    }
+}
+
+fn qualify(exprs: Vec<Expr>, input: &LogicalPlan) -> Result<Vec<Expr>> {
+    replace_columns(exprs, |column| {
+        Ok(input.schema().qualified_field_from_column(&column)?.into())
+    })
+}
+
+fn replace_columns(
+    exprs: Vec<Expr>,
+    replace: impl Fn(Column) -> Result<Column>,
+) -> Result<Vec<Expr>> {
+    let in_node = |node| match node {
+        Expr::Column(column) => Ok(Transformed::yes(Expr::Column(replace(column)?))),
+        other => Ok(Transformed::no(other)),
+    };
+    let in_expr = |expr: Expr| Ok(expr.transform_up(in_node)?.data);
+    exprs.into_iter().map(in_expr).collect()
+}
+
+/// Names `outputs` as the site does, and checks that the plan above will notice no difference.
+fn in_place_of(site: &Site, outputs: Vec<Expr>, input: LogicalPlan) -> Result<LogicalPlan> {
+    let wanted = || {
+        site.needed()
+            .map(|index| site.plan.schema().qualified_field(index))
+    };
+    let named = outputs.into_iter().zip(wanted());
+    let named =
+        named.map(|(expr, (table, field))| expr.alias_qualified(table.cloned(), field.name()));
+    let projection = Projection::try_new(named.collect(), Arc::new(input))?;
+    for (made, (_, field)) in projection.schema.fields().iter().zip(wanted()) {
+        if made.data_type() != field.data_type()
+            || made.metadata() != field.metadata()
+            || (made.is_nullable() && !field.is_nullable())
+        {
+            return plan_err!("the view would give {made} in place of {field}");
+        }
+    }
+    Ok(LogicalPlan::Projection(projection))
+}
