@@ -2,6 +2,7 @@
 
 mod csv;
 mod files;
+mod follow;
 mod ipc;
 mod json;
 mod scan;
@@ -14,18 +15,18 @@ use std::sync::Arc;
 
 use clap::{Args, ValueHint};
 use datafusion::catalog::TableProvider;
-use datafusion::common::TableReference;
 use datafusion::prelude::SessionContext;
 use encoding_rs::Encoding;
 use spillring_datafusion::ParquetTable;
 
 pub(crate) use self::csv::plain_name;
 use self::files::Format;
+pub(crate) use self::follow::Followed;
 use self::value::{DateOrder, DecimalMark};
 use crate::{Error, Result, limits};
 
 /// The flags that name tables, and settle what their files leave open.
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 pub struct TableArgs {
     /// A table: Parquet, CSV, JSON Lines or Arrow; a file, a folder or a quoted glob. Without
     /// NAME=, it is named after the file
@@ -36,7 +37,7 @@ pub struct TableArgs {
     text: TextArgs,
 }
 
-#[derive(Args, Debug)]
+#[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "CSV and JSON input (detected unless given)")]
 struct TextArgs {
     /// The character between fields, or `tab`
@@ -111,27 +112,36 @@ pub struct PipeCopies(Vec<File>);
 impl TableArgs {
     /// Opens each table and registers it. An input that is a pipe is first copied into `scratch`.
     pub fn register(&self, context: &SessionContext, scratch: &Path) -> Result<PipeCopies> {
+        Ok(self.register_followed(context, scratch)?.0)
+    }
+
+    pub(crate) fn register_followed(
+        &self,
+        context: &SessionContext,
+        scratch: &Path,
+    ) -> Result<(PipeCopies, Vec<Followed>)> {
         // All names and paths are checked first, since opening a large CSV file reads all of it.
-        let mut found: Vec<(String, Vec<PathBuf>)> = Vec::new();
+        let mut found: Vec<(String, &str, Vec<PathBuf>)> = Vec::new();
         for flag in &self.tables {
             let (name, path) = split_flag(flag)?;
-            if found.iter().any(|(other, _)| *other == name) {
+            if found.iter().any(|(other, ..)| *other == name) {
                 return Err(Error::Usage(format!(
                     "two tables are named {name}: rename one, or give a folder or a glob"
                 )));
             }
-            found.push((name, files::find(path)?));
+            found.push((name, path, files::find(path)?));
         }
-        let mut copies = PipeCopies::default();
-        for (name, mut paths) in found {
+        let (mut copies, mut tables) = (PipeCopies::default(), Vec::new());
+        for (name, pattern, mut paths) in found {
+            let pattern = paths.iter().all(|path| path.is_file()).then_some(pattern);
             for path in paths.iter_mut().filter(|path| !path.is_file()) {
                 let copy = files::copy_pipe(path, scratch)?;
                 *path = crate::output::descriptor_path(&copy);
                 copies.0.push(copy);
             }
-            context.register_table(TableReference::bare(name), self.open(paths)?)?;
+            tables.push(Followed::open(self, context, name, pattern, paths)?);
         }
-        Ok(copies)
+        Ok((copies, tables))
     }
 
     fn open(&self, paths: Vec<PathBuf>) -> Result<Arc<dyn TableProvider>> {

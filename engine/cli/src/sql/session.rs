@@ -11,11 +11,13 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_pa
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use futures::TryStreamExt;
 use spillring::{Runtime, RuntimeBuilder};
+use spillring_datafusion::Views;
 
 use super::names;
 use super::progress::Progress;
 use super::signals::Interrupts;
 use crate::command::STACK_BYTES;
+use crate::input::Followed;
 use crate::{Content, Error, Output, PipeCopies, Result, TableArgs, limits};
 
 /// Each thread keeps a few batches and a heap of its own outside the budget. One for each this much
@@ -28,6 +30,7 @@ pub(super) struct Session {
     executor: tokio::runtime::Runtime,
     pub(super) interrupts: Arc<Interrupts>,
     output_rows: u64,
+    tables: Vec<Followed>,
     _copies: PipeCopies,
 }
 
@@ -63,13 +66,15 @@ impl Session {
 
         spillring_datafusion::install(&context, &runtime)?;
         let scratch = tiers.iter().flat_map(|tier| tier.folders()).next();
-        let _copies = tables.register(&context, scratch.unwrap_or(".".as_ref()))?;
+        let (_copies, tables) =
+            tables.register_followed(&context, scratch.unwrap_or(".".as_ref()))?;
         Ok(Self {
             context,
             runtime,
             executor,
             interrupts,
             output_rows: 0,
+            tables,
             _copies,
         })
     }
@@ -104,6 +109,12 @@ impl Session {
     }
 
     async fn plan(&self, sql: &str) -> Result<DataFrame> {
+        for table in &self.tables {
+            table.catch_up(&self.context).await?;
+        }
+        if let Some(frame) = Views::of(&self.context)?.execute(sql).await? {
+            return Ok(frame);
+        }
         let plan = names::plan_forgivingly(&self.context.state(), sql).await?;
         Ok(self.context.execute_logical_plan(plan).await?)
     }

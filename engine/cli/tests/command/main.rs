@@ -13,3 +13,4 @@ mod sandbox;
 mod spilling;
 mod statements;
 mod tables;
+mod views;
