@@ -133,6 +133,9 @@ async fn missed(
             .iter()
             .any(|rows| Recipe::find(site, &rows.content).is_some())
         {
+            // A view of these same rows may have been met further up, and is not missed after all.
+            let base = &site.form.relation.base;
+            missed.retain(|view: &Arc<View>| view.content().form.relation.base != *base);
             return Step::Stop;
         }
         let is_same = |content: &Content| {

@@ -9,7 +9,7 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Projection};
 
 use super::content::Content;
-use super::form::is_atom;
+use super::form::{definition, is_atom};
 use super::scan::{POSITION, ViewRows};
 use super::walk::Site;
 use super::{implies, rollup};
@@ -25,7 +25,6 @@ pub(super) struct Recipe {
 }
 
 /// Outputs name its keys and its calls, counted together, by [`Grouping::column`].
-#[derive(Default)]
 pub(super) struct Grouping {
     pub keys: Vec<Expr>,
     pub calls: Vec<Expr>,
@@ -34,6 +33,14 @@ pub(super) struct Grouping {
 impl Grouping {
     pub fn column(index: usize) -> Expr {
         Expr::Column(Column::new_unqualified(index.to_string()))
+    }
+
+    /// Returns the column of `call`, which is made only once.
+    pub fn add(&mut self, call: Expr) -> Expr {
+        let known = self.calls.iter().position(|other| *other == call);
+        let column = Self::column(self.keys.len() + known.unwrap_or(self.calls.len()));
+        self.calls.extend(known.is_none().then_some(call));
+        column
     }
 }
 
@@ -70,7 +77,9 @@ impl Stock<'_> {
 
 impl Recipe {
     pub fn find(site: &Site, view: &Content) -> Option<Self> {
-        Self::of_same_rows(site, view).or_else(|| rollup::recipe(site, view))
+        Self::of_same_rows(site, view)
+            .or_else(|| Self::of_grouped_rows(site, view))
+            .or_else(|| rollup::recipe(site, view))
     }
 
     /// A filter and a projection over the view.
@@ -86,6 +95,31 @@ impl Recipe {
             keeps_order,
             grouping: None,
             outputs: stock.express_all(site.needed().map(|index| &site.form.outputs[index]))?,
+        })
+    }
+
+    /// An aggregate over the view, which may hold its arguments and not the columns behind them.
+    fn of_grouped_rows(site: &Site, view: &Content) -> Option<Self> {
+        let ((input, keys), held) = (site.grouping()?, &view.form.relation);
+        if input.base != held.base || !input.order.is_empty() {
+            return None;
+        }
+        let stock = Stock(view.columns().collect());
+        let mut grouping = Grouping {
+            keys: stock.express_all(&keys.0)?,
+            calls: Vec::new(),
+        };
+        let outputs = site
+            .needed()
+            .map(|index| match definition(&site.form.outputs[index])? {
+                call @ Expr::AggregateFunction(_) => Some(grouping.add(stock.express(call)?)),
+                _ => Some(Grouping::column(index)),
+            });
+        Some(Self {
+            outputs: outputs.collect::<Option<_>>()?,
+            filters: stock.express_all(implies::residual(&input.filters, &held.filters)?)?,
+            keeps_order: false,
+            grouping: Some(grouping),
         })
     }
 

@@ -12,9 +12,7 @@ use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::sum::{sum, sum_udaf};
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{
-    Aggregate, AggregateUDF, Distinct, Expr, ExprSchemable, LogicalPlan, cast, lit,
-};
+use datafusion::logical_expr::{Aggregate, AggregateUDF, Expr, ExprSchemable, cast, lit};
 
 use super::content::Content;
 use super::form::{Base, definition};
@@ -26,24 +24,18 @@ use super::walk::Site;
 pub(super) const PART: &str = "__part_";
 
 pub(super) fn recipe(site: &Site, view: &Content) -> Option<Recipe> {
-    let is_grouping = matches!(
-        site.plan,
-        LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(Distinct::All(_))
-    );
-    let (
-        Base::Groups { input, keys },
-        Base::Groups {
-            input: source,
-            keys: held_keys,
-        },
-    ) = (&*site.form.relation.base, &*view.form.relation.base)
+    let (input, keys) = site.grouping()?;
+    let Base::Groups {
+        input: source,
+        keys: held_keys,
+    } = &*view.form.relation.base
     else {
         return None;
     };
     // A view with HAVING has lost groups, and one without keys has a row even for no input.
     let is_whole = view.form.relation.filters.0.is_empty() && !held_keys.0.is_empty();
     let is_unordered = input.order.is_empty() && source.order.is_empty();
-    if !(is_grouping && is_whole && is_unordered && input.base == source.base) {
+    if !(is_whole && is_unordered && input.base == source.base) {
         return None;
     }
 
@@ -130,7 +122,7 @@ impl Rollup<'_> {
         {
             let mut call = call.clone();
             call.params.args = args;
-            return Some(self.add(Expr::AggregateFunction(call)));
+            return Some(self.grouping.add(Expr::AggregateFunction(call)));
         }
         if params.distinct {
             return None;
@@ -144,11 +136,11 @@ impl Rollup<'_> {
             bits.contains(function) || [bool_and_udaf(), bool_or_udaf()].contains(function)
         };
         if *function == count_udaf() {
-            Some(coalesce(vec![self.add(sum(part)), lit(0_i64)]))
+            Some(coalesce(vec![self.grouping.add(sum(part)), lit(0_i64)]))
         } else if *function == sum_udaf() && result.is_decimal() {
-            Some(cast(self.add(sum(part)), result.clone()))
+            Some(cast(self.grouping.add(sum(part)), result.clone()))
         } else if *function == sum_udaf() || is_extreme || merges_itself() {
-            Some(self.add(function.call(vec![part])))
+            Some(self.grouping.add(function.call(vec![part])))
         } else {
             None
         }
@@ -169,18 +161,8 @@ impl Rollup<'_> {
             Expr::Cast(cast) if *result == DataType::Float64 => held(count_udaf(), &cast.expr),
             _ => None,
         })?;
-        let quotient = self.add(sum(total)) / cast(self.add(sum(count)), divisor);
+        let quotient = self.grouping.add(sum(total)) / cast(self.grouping.add(sum(count)), divisor);
         Some(cast(quotient, result.clone()))
-    }
-
-    fn add(&mut self, call: Expr) -> Expr {
-        let calls = &mut self.grouping.calls;
-        let index = calls.iter().position(|other| *other == call);
-        let index = index.unwrap_or_else(|| {
-            calls.push(call);
-            calls.len() - 1
-        });
-        Grouping::column(self.grouping.keys.len() + index)
     }
 }
 

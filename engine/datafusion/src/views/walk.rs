@@ -6,7 +6,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::form::Form;
+use super::form::{Base, Form, Relation, Set};
 
 /// Forms are built and compared by recursion, so a deeper plan is left as it is.
 const DEEPEST_PLAN: usize = 64;
@@ -21,6 +21,17 @@ pub(super) struct Site<'a> {
 impl Site<'_> {
     pub fn needed(&self) -> impl Iterator<Item = usize> {
         (0..self.needed.len()).filter(|&index| self.needed[index])
+    }
+
+    /// The input and the keys, if the node itself makes groups. Its keys are its first columns.
+    pub fn grouping(&self) -> Option<(&Relation, &Set)> {
+        match (self.plan, &*self.form.relation.base) {
+            (
+                LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_),
+                Base::Groups { input, keys },
+            ) => Some((input, keys)),
+            _ => None,
+        }
     }
 }
 

@@ -178,9 +178,9 @@ async fn a_view_that_is_being_read_survives_pressure_and_its_drop() {
 #[tokio::test]
 async fn a_sort_that_spills_can_read_a_view() {
     let db = with_numbers(6 * MIB, 256 * MIB, 4).await;
-    create(&db, "v", "discardable = false", "x + 1").await;
-    db.answered(&[
-        "select bit_xor(y) from (select lag(x + 1) over (order by x + 1) - (x + 1) as y from t)",
-    ])
-    .await;
+    db.run("create materialized view v with (discardable = false) as select x from t")
+        .await;
+    db.answered(&["select bit_xor(y) from (select lag(x) over (order by x) - x as y from t)"])
+        .await;
+    assert!(db.runtime.stats().tiers[0].bytes_written > 0);
 }

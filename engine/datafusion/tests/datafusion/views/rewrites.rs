@@ -13,7 +13,6 @@ async fn averages_of_one_region_come_from_counts_and_sums() {
         "select avg(pay), sum(pay), count(pay), count(*) from staff where region = 'nowhere'",
         "select avg(pay), sum(pay), count(pay), count(*) from staff where dept = 3",
         "select avg(pay), count(*) from staff where region is null",
-        "select count(*) from staff where 1 = 0",
     ])
     .await;
     assert!(db.run(sql).await.contains(&"3|NULL".to_owned()));
@@ -74,6 +73,8 @@ async fn a_view_that_lost_groups_or_has_none_is_not_rolled_up() {
         .await;
 
     db.view("select count(*) as n from staff where id < 0")
+        .await;
+    db.check("select count(*) from staff where id < 0 and 1 = 0")
         .await;
     db.answered(&["select count(*) + 1 from staff where id < 0"])
         .await;
@@ -203,8 +204,9 @@ async fn a_view_keeps_its_order() {
         "select id, pay from staff where dept in (select id from staff where id < 3) order by id desc",
     ] {
         db.view(query).await;
-        db.answered(&[&format!("{query} -- ordered"), "select * from v -- ordered"])
-            .await;
+        db.answered(&[&format!("{query} -- ordered")]).await;
+        let expected = super::rows(&db.plain, query).await.unwrap();
+        assert_eq!(db.run("select * from v").await, expected, "{query}");
     }
     db.view("select id from staff order by id limit 20").await;
     db.unanswered(&[

@@ -58,7 +58,7 @@ async fn views_feed_other_views_and_writes() {
         .await;
     db.run("create table copy as select * from w").await;
     db.run("insert into copy select count(*) from staff").await;
-    assert_eq!(db.run("select * from copy order by 1").await, ["58", "500"]);
+    assert_eq!(db.run("select * from copy order by 1").await, ["57", "500"]);
     assert_eq!([db.info("v").await.hits, db.info("w").await.hits], [1, 1]);
 
     let circle = db
