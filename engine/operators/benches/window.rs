@@ -1,6 +1,6 @@
 //! The window operator alone, on one thread and ordered input.
 //!
-//! An argument, such as `widths`, `others` or `growth`, runs that part only.
+//! An argument, such as `widths`, `others`, `wide` or `growth`, runs that part only.
 
 use std::hint::black_box;
 use std::sync::Arc;
@@ -212,6 +212,44 @@ impl Bench {
         }
     }
 
+    fn wide(&self) {
+        let behind = |function, rows| {
+            Call::new("a", function)
+                .with_frame(Frame::rows(Bound::preceding(rows), Bound::CurrentRow))
+        };
+        let running = Call::new("a", Function::Count(TEXT)).distinct();
+        let calls = [
+            (
+                "stddev, 3M-row frame, 6M rows",
+                behind(Function::StddevSamp(FLOAT), 3_000_000),
+                3 * ROWS,
+            ),
+            (
+                "string max, 3M-row frame, 6M rows",
+                behind(Function::Max(TEXT), 3_000_000),
+                3 * ROWS,
+            ),
+            (
+                "median, 10M-row frame, 12M rows",
+                behind(Function::Median(FLOAT), 10_000_000),
+                6 * ROWS,
+            ),
+            ("running distinct count, 2M strings", running, ROWS),
+        ];
+        println!("\nns a row in 16 MiB, and MiB spilled");
+        for (name, call, rows) in calls {
+            let tight = runtime(16 << 20);
+            let nanos = self.time(&tight, &self.window(&[], call), rows, rows);
+            let spilled: u64 = tight
+                .stats()
+                .tiers
+                .iter()
+                .map(|tier| tier.bytes_written)
+                .sum();
+            println!("{name:<36}{nanos:7.1}{:7}", spilled >> 20);
+        }
+    }
+
     fn growth(&self, report: &mut Map<String, Value>) {
         let to_end = Frame::rows(Bound::CurrentRow, Bound::Unbounded);
         let window = self.window(&[], Call::new("a", Function::Min(FLOAT)).with_frame(to_end));
@@ -249,6 +287,9 @@ fn main() {
     }
     if runs("others") {
         bench.others();
+    }
+    if runs("wide") {
+        bench.wide();
     }
     if runs("growth") {
         bench.growth(&mut report);

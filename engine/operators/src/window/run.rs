@@ -169,12 +169,8 @@ impl Run {
         input: &mut dyn Iterator<Item = Result<RecordBatch>>,
     ) -> Result<Option<RecordBatch>> {
         loop {
-            let mut ready = (self.arrived - self.departed) as usize;
-            for results in &mut self.results {
-                ready = ready.min(results.fill()?);
-            }
-            if ready > 0 {
-                return self.depart(ready).map(Some);
+            if let Some(batch) = self.answer()? {
+                return Ok(Some(batch));
             } else if self.has_ended {
                 assert_eq!(
                     self.departed, self.arrived,
@@ -190,6 +186,16 @@ impl Run {
                 }
             }
         }
+    }
+
+    /// The next rows that every call has a result for.
+    fn answer(&mut self) -> Result<Option<RecordBatch>> {
+        let _span = tracing::debug_span!("evaluate window").entered();
+        let mut ready = (self.arrived - self.departed) as usize;
+        for results in &mut self.results {
+            ready = ready.min(results.fill()?);
+        }
+        (ready > 0).then(|| self.depart(ready)).transpose()
     }
 
     fn receive(&mut self, batch: RecordBatch) -> Result<()> {
@@ -219,6 +225,7 @@ impl Run {
     }
 
     fn show_next_rows(&mut self) -> Result<()> {
+        let _span = tracing::debug_span!("feed window").entered();
         let len = self.unseen.num_rows().min(self.batch_rows);
         let batch = self.unseen.slice(0, len);
         self.unseen = self.unseen.slice(len, self.unseen.num_rows() - len);

@@ -7,3 +7,4 @@ mod harness;
 mod limits;
 mod naive;
 mod random;
+mod types;

@@ -195,6 +195,7 @@ impl<S: Solver> Evaluator for Offline<S> {
                 ..
             } = &mut self.epoch;
             spans.extend(open.take().as_slice())?;
+            let _span = tracing::debug_span!("solve window frames", frames = spans.len()).entered();
             self.solver.solve(spans, values.clone())?;
             self.progress = Some((0, 0));
         }

@@ -3,6 +3,7 @@
 //! A frame is a few rows, a middle of whole nodes, and a few more rows. The middle changes only
 //! when a bound crosses from one node to the next, so its state is kept from frame to frame.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -176,6 +177,9 @@ pub(in crate::window) struct Borrowed {
     inputs: Inputs,
     selection: Selection,
     tree: StateTree,
+    /// The next frames, among the rows that pass the filter.
+    pending: VecDeque<(u64, u64)>,
+    result_bytes: usize,
     /// The last frame and its result.
     last: Option<((u64, u64), ArrayRef)>,
 }
@@ -208,6 +212,8 @@ impl Borrowed {
                 middle: None,
                 tree_frames: 0,
             },
+            pending: VecDeque::new(),
+            result_bytes: space.result_bytes(),
             last: None,
         })
     }
@@ -224,10 +230,14 @@ impl Evaluator for Borrowed {
     }
 
     fn evaluate(&mut self) -> Result<Option<ArrayRef>> {
-        let spans = self.selection.renumber(self.frames.peek()?)?;
-        self.tree.levels[0].spool.release_before(spans.floor);
-        let mut results = Vec::with_capacity(spans.len());
-        for span in spans.iter() {
+        if self.pending.is_empty() {
+            let spans = self.selection.renumber(self.frames.peek()?)?;
+            self.tree.levels[0].spool.release_before(spans.floor);
+            self.pending.extend(spans.iter());
+            self.frames.advance(self.pending.len());
+        }
+        let (mut results, mut bytes) = (Vec::with_capacity(self.pending.len()), 0);
+        while let Some(span) = self.pending.pop_front_if(|_| bytes < self.result_bytes) {
             let result = match self.last.take() {
                 Some((last, result)) if last == span => result,
                 _ => self.tree.result(span.0..span.1)?,
@@ -235,10 +245,10 @@ impl Evaluator for Borrowed {
             if result.len() != 1 {
                 return Err(self.tree.broken("a result that is not one row"));
             }
+            bytes += result.get_buffer_memory_size();
             results.push(result.clone());
             self.last = Some((span, result));
         }
-        self.frames.advance(results.len());
         let results: Vec<&dyn Array> = results.iter().map(AsRef::as_ref).collect();
         Ok((!results.is_empty())
             .then(|| concat(&results))

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, UInt32Array, new_null_array,
+};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{interleave, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -13,6 +15,9 @@ use crate::spool::Spool;
 use crate::window::arrival::Arrival;
 use crate::window::bounds::{Frames, Motion, Selection};
 use crate::window::tape::Space;
+
+/// So many copies of each value leave a batch small enough, and are not worth measuring.
+const FEW_COPIES: usize = 4;
 
 /// Which value of a frame is wanted.
 #[derive(Clone, Debug)]
@@ -42,7 +47,17 @@ pub(in crate::window) struct Lookup {
 impl Lookup {
     pub const PAGES: usize = 2 + Selection::PAGES;
 
-    pub fn new(pick: Pick, data_type: &DataType, frames: Frames, space: &Space) -> Result<Self> {
+    pub fn new(
+        mut pick: Pick,
+        data_type: &DataType,
+        frames: Frames,
+        space: &Space,
+    ) -> Result<Self> {
+        // Arrow's `take` makes no NULLs in run-end encoded arrays, at whatever depth they lie.
+        if data_type.is_nested() || matches!(data_type, DataType::RunEndEncoded(..)) {
+            pick.default
+                .get_or_insert_with(|| new_null_array(data_type, 1));
+        }
         let schema = Arc::new(Schema::new(vec![Field::new(
             "value",
             data_type.clone(),
@@ -105,17 +120,17 @@ impl Lookup {
     }
 
     /// The values of a prefix of the picks. A candidate picked many times running is read once.
-    fn fetch(&self) -> Result<ArrayRef> {
+    fn fetch(&self, picked: &[Option<u64>]) -> Result<ArrayRef> {
         let repeats = |pair: &[Option<u64>]| pair[0].is_some() && pair[0] == pair[1];
-        if !self.picked.windows(2).any(repeats) {
-            return Ok(self.candidates.take(&self.picked)?.column(0).clone());
+        if !picked.windows(2).any(repeats) {
+            return Ok(self.candidates.take(&picked)?.column(0).clone());
         }
-        let runs = || self.picked.chunk_by(|a, b| a == b);
+        let runs = || picked.chunk_by(|a, b| a == b);
         let distinct: Vec<_> = runs().map(|run| run[0]).collect();
         let values = self.candidates.take(&distinct)?.column(0).clone();
-        let (mut indices, mut bytes) = (Vec::with_capacity(self.picked.len()), 0);
+        let (mut indices, mut bytes) = (Vec::with_capacity(picked.len()), 0);
         for (index, run) in runs().take(values.len()).enumerate() {
-            let value_bytes = if run.len() > 1 {
+            let value_bytes = if run.len() > FEW_COPIES {
                 copied_bytes(&values, index)?
             } else {
                 0
@@ -132,6 +147,28 @@ impl Lookup {
         }
         Ok(take(&values, &UInt32Array::from(indices), None)?)
     }
+
+    /// The values of a prefix of the picks, with `default` where there is none.
+    fn fetch_or(&self, default: &ArrayRef) -> Result<ArrayRef> {
+        let named: Vec<_> = self
+            .picked
+            .iter()
+            .copied()
+            .filter(Option::is_some)
+            .collect();
+        let values = if named.is_empty() {
+            default.clone()
+        } else {
+            self.fetch(&named)?
+        };
+        let mut fetched = 0..values.len();
+        let source = |pick: &Option<u64>| match pick {
+            Some(_) => fetched.next().map(|index| (0, index)),
+            None => Some((1, 0)),
+        };
+        let sources: Vec<_> = self.picked.iter().map_while(source).collect();
+        Ok(interleave(&[&values, default], &sources)?)
+    }
 }
 
 /// The size of one value, unless it is fixed.
@@ -139,6 +176,8 @@ fn copied_bytes(values: &ArrayRef, index: usize) -> Result<usize> {
     Ok(match values.data_type() {
         DataType::Utf8 => values.as_string::<i32>().value_length(index) as usize,
         DataType::LargeUtf8 => values.as_string::<i64>().value_length(index) as usize,
+        DataType::Binary => values.as_binary::<i32>().value_length(index) as usize,
+        DataType::LargeBinary => values.as_binary::<i64>().value_length(index) as usize,
         DataType::Utf8View => values.as_string_view().views()[index] as u32 as usize,
         DataType::BinaryView => values.as_binary_view().views()[index] as u32 as usize,
         DataType::Boolean | DataType::Dictionary(..) => 0,
@@ -213,19 +252,11 @@ impl Evaluator for Lookup {
         if self.picked.is_empty() {
             return Ok(None);
         }
-        let values = self.fetch()?;
-        let picked = self.picked.drain(..values.len());
-        let Some(default) = self
-            .pick
-            .default
-            .as_ref()
-            .filter(|_| picked.as_slice().contains(&None))
-        else {
-            return Ok(Some(values));
+        let values = match &self.pick.default {
+            Some(default) if self.picked.contains(&None) => self.fetch_or(default)?,
+            _ => self.fetch(&self.picked)?,
         };
-        let source =
-            |(index, pick): (usize, Option<u64>)| if pick.is_some() { (0, index) } else { (1, 0) };
-        let sources: Vec<_> = picked.enumerate().map(source).collect();
-        Ok(Some(interleave(&[&values, default], &sources)?))
+        self.picked.drain(..values.len());
+        Ok(Some(values))
     }
 }
