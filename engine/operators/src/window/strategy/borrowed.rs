@@ -11,7 +11,7 @@ use arrow::array::{Array, ArrayRef, RecordBatch, new_empty_array};
 use arrow::compute::concat;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
-use super::tree::Shape;
+use super::tree::{Nodes, Shape};
 use super::{Evaluator, Inputs};
 use crate::spool::Spool;
 use crate::window::arrival::Arrival;
@@ -82,7 +82,7 @@ struct StateTree {
     /// The rows, numbered as in frames, and then each level of states.
     levels: Vec<Level>,
     /// The nodes in the middle of the last wide frame, and their merged state.
-    middle: Option<(Vec<(usize, Range<u64>)>, Vec<ArrayRef>)>,
+    middle: Option<(Vec<Nodes>, Vec<ArrayRef>)>,
     tree_frames: u64,
 }
 
@@ -141,7 +141,7 @@ impl StateTree {
         Ok(())
     }
 
-    fn state_of(&mut self, nodes: &[(usize, Range<u64>)]) -> Result<Vec<ArrayRef>> {
+    fn state_of(&mut self, nodes: &[Nodes]) -> Result<Vec<ArrayRef>> {
         let mut accumulator = self.aggregate.accumulator()?;
         for nodes in nodes {
             self.add(&mut *accumulator, nodes.clone())?;
@@ -153,11 +153,7 @@ impl StateTree {
         Ok(state)
     }
 
-    fn add(
-        &mut self,
-        accumulator: &mut dyn Accumulator,
-        (level, nodes): (usize, Range<u64>),
-    ) -> Result<()> {
+    fn add(&mut self, accumulator: &mut dyn Accumulator, (level, nodes): Nodes) -> Result<()> {
         let origin = self.shape.origin;
         match level {
             0 => self.levels[0].visit(origin + nodes.start..origin + nodes.end, |rows| {

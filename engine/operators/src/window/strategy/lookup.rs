@@ -123,7 +123,7 @@ impl Lookup {
     fn fetch(&self, picked: &[Option<u64>]) -> Result<ArrayRef> {
         let repeats = |pair: &[Option<u64>]| pair[0].is_some() && pair[0] == pair[1];
         if !picked.windows(2).any(repeats) {
-            return Ok(self.candidates.take(&picked)?.column(0).clone());
+            return Ok(self.candidates.take(picked)?.column(0).clone());
         }
         let runs = || picked.chunk_by(|a, b| a == b);
         let distinct: Vec<_> = runs().map(|run| run[0]).collect();

@@ -10,6 +10,9 @@ use crate::Result;
 use crate::window::fold::Fold;
 use crate::window::tape::{Reader, Space, Tape, pieces};
 
+/// A level, and consecutive nodes of it.
+pub(super) type Nodes = (usize, Range<u64>);
+
 /// Which nodes a tree has, whatever they hold.
 pub(super) struct Shape {
     pub fanout: u64,
@@ -51,8 +54,8 @@ impl Shape {
             .map(move |nodes| nodes.start.min(nodes.end / fanout * fanout)..nodes.end)
     }
 
-    /// The fewest nodes that make up `rows`, in order, as levels and ranges within them.
-    pub fn cover(&self, rows: &Range<u64>) -> Vec<(usize, Range<u64>)> {
+    /// The fewest nodes that make up `rows`, in order.
+    pub fn cover(&self, rows: &Range<u64>) -> Vec<Nodes> {
         let (mut rising, mut falling) = (Vec::new(), Vec::new());
         let mut nodes = rows.start - self.origin..rows.end - self.origin;
         for level in 0.. {
