@@ -12,11 +12,12 @@ use crate::{
 const SMALL_BYTES: usize = 4 << 10;
 const LARGE_BYTES: usize = 512 << 10;
 const MAX_FILE_BYTES: u64 = 1 << 30;
-const DEPTH: usize = 16;
+const DEPTH: usize = 32;
+const ROUNDS: usize = 3;
 
 /// Measures the device under a folder, in a scratch file of at most 1 GiB, for about `duration`.
 ///
-/// Bandwidth comes from sequential transfers of 512 KiB and IOPS from scattered ones of 4 KiB, 16
+/// Bandwidth comes from sequential transfers of 512 KiB and IOPS from scattered ones of 4 KiB, 32
 /// at a time. It blocks the thread, and the device should be otherwise idle. Two seconds do for an
 /// SSD, and ten for an HDD.
 ///
@@ -45,17 +46,23 @@ fn measure(device: &Device, folder: &Path, duration: Duration) -> Result<CostMod
         device,
         file,
         rng: fastrand::Rng::with_seed(0),
-        duration: duration / 5,
     };
-    let file_bytes = rig.fill()?;
+    // A fifth of the time fills the file, and each of the four patterns has a fifth, in turns.
+    let file_bytes = rig.fill(duration / 5)?;
+    let turn = duration / 5 / ROUNDS as u32;
     let mut model = CostModel::new(1, 1);
     for direction in [Direction::Write, Direction::Read] {
         let mut in_order = (0..file_bytes).step_by(LARGE_BYTES).cycle();
-        let (_, large) = rig.time(direction, LARGE_BYTES, |_| in_order.next())?;
         let pages = file_bytes / SMALL_BYTES as u64;
-        let (_, small) = rig.time(direction, SMALL_BYTES, |rng| {
-            Some(rng.u64(..pages) * SMALL_BYTES as u64)
-        })?;
+        let (mut large, mut small) = ([0.0; ROUNDS], [0.0; ROUNDS]);
+        for round in 0..ROUNDS {
+            (_, large[round]) = rig.time(direction, LARGE_BYTES, turn, |_| in_order.next())?;
+            (_, small[round]) = rig.time(direction, SMALL_BYTES, turn, |rng| {
+                Some(rng.u64(..pages) * SMALL_BYTES as u64)
+            })?;
+        }
+        let [large, small] = [large, small]
+            .map(|mut seconds| *seconds.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1);
         // Two sizes give the line's slope and intercept, unless the small ones paid for seeks
         // that the large ones did not.
         let per_byte = match small < large / 2.0 {
@@ -75,14 +82,12 @@ struct Rig<'a> {
     device: &'a Device,
     file: File,
     rng: fastrand::Rng,
-    /// Of each pattern.
-    duration: Duration,
 }
 
 impl Rig<'_> {
     /// Writes as much of the file as time and space allow, since unwritten space is read without
     /// the device. Returns its size.
-    fn fill(&mut self) -> Result<u64> {
+    fn fill(&mut self, duration: Duration) -> Result<u64> {
         let free = rustix::fs::fstatvfs(self.file.fd())
             .map_or(0, |fs| fs.f_bavail.saturating_mul(fs.f_frsize));
         let limit = if free == 0 {
@@ -92,7 +97,7 @@ impl Rig<'_> {
         };
         self.file.preallocate(0, limit)?;
         let mut offsets = (0..limit).step_by(LARGE_BYTES);
-        let (count, _) = self.time(Direction::Write, LARGE_BYTES, |_| offsets.next())?;
+        let (count, _) = self.time(Direction::Write, LARGE_BYTES, duration, |_| offsets.next())?;
         Ok(count * LARGE_BYTES as u64)
     }
 
@@ -101,15 +106,16 @@ impl Rig<'_> {
         &mut self,
         direction: Direction,
         len: usize,
+        duration: Duration,
         mut next_offset: impl FnMut(&mut fastrand::Rng) -> Option<u64>,
     ) -> Result<(u64, f64)> {
-        let mut spare: Vec<_> = (0..DEPTH).map(|_| AlignedBuf::zeroed(len)).collect();
+        let mut spare = Vec::from_iter((0..DEPTH).map(|_| AlignedBuf::zeroed(len)));
         spare.iter_mut().for_each(|buffer| self.rng.fill(buffer));
         let (client, mut pending, mut count) = (Client::new(), VecDeque::new(), 0);
         let start = self.device.0.now();
         let elapsed = || self.device.0.now() - start;
         loop {
-            while (count == 0 || elapsed() < self.duration)
+            while (count == 0 || elapsed() < duration)
                 && let Some(buffer) = spare.pop()
                 && let Some(offset) = next_offset(&mut self.rng)
             {

@@ -26,7 +26,7 @@ impl DeviceKind {
     /// The default for [`DeviceOptions::with_latency_goal`].
     pub fn latency_goal(self) -> Duration {
         match self {
-            Self::Ssd => Duration::from_micros(350),
+            Self::Ssd => Duration::from_micros(800),
             Self::Hdd => Duration::from_millis(20),
         }
     }
@@ -78,7 +78,8 @@ impl DeviceOptions {
         self
     }
 
-    /// Sets how much device time may be in flight, which is what a demand read waits behind.
+    /// Sets how much device time may be in flight, which is what a demand read may wait behind.
+    /// While demand reads keep coming, the other classes are held to a quarter of it.
     #[must_use]
     pub fn with_latency_goal(mut self, latency_goal: Duration) -> Self {
         self.latency_goal = latency_goal;

@@ -1,27 +1,33 @@
 //! What goes into the device next, and when.
 //!
-//! Background work enters while all that is in flight is priced under the latency goal. Demand
-//! reads have the same allowance again for themselves, so they wait only for what the device
-//! already holds. Background work may always have one op in flight, so it cannot starve.
+//! Background work enters while all that is in flight is priced under the latency goal, or under
+//! a quarter of it while demand reads keep coming. Demand reads have the goal again for
+//! themselves, so they wait only for what the device already holds. Each lane may always have
+//! one op in flight, so neither starves, and the device two, so it never waits for the next.
 
 use std::time::Duration;
 
+use super::estimate::Price;
 use super::fair::{FlowId, Lane, Rank};
 use super::{Place, Queue, RequestId};
 use crate::file::FileId;
+use crate::loan::Span;
 use crate::op::Op;
-use crate::{DeviceKind, Order};
+use crate::{Class, DeviceKind, Order};
 
 /// Larger requests are split, and merging stops here: an op cannot be overtaken once it is sent.
 const MAX_OP_BYTES: usize = 512 << 10;
 const MAX_OP_PIECES: usize = 64;
+
+/// For how many latency goals after a demand read another is expected.
+const DEMAND_MEMORY: u32 = 20;
 
 /// What the queue needs to know when an op comes back.
 pub(crate) struct Receipt {
     /// The slot of each request in the op, in file order, and how many of its bytes.
     pub(super) pieces: Vec<(usize, usize)>,
     lane: Lane,
-    price: Duration,
+    price: Price,
     sent_at: Duration,
 }
 
@@ -36,6 +42,8 @@ pub(super) struct InFlight {
     /// Where the last op ended.
     head: (FileId, u64),
     last_lane: Option<Lane>,
+    /// Until when more demand reads are expected, if they are.
+    expects_demand_until: Option<Duration>,
     /// Whether the last op was sent to an idle device, and so has had it to itself.
     is_lone: bool,
 }
@@ -56,6 +64,9 @@ impl Queue {
         if self.stopped || self.by_place.is_empty() {
             return None;
         }
+        self.in_flight
+            .expects_demand_until
+            .take_if(|until| *until <= now);
         // Only at depth 1 can the lanes keep each other out, and then they take turns.
         let lanes = match self.in_flight.last_lane {
             Some(Lane::Demand) if self.options.depth == 1 => [Lane::Background, Lane::Demand],
@@ -102,9 +113,9 @@ impl Queue {
             .is_none_or(|id| self.throttles[id.0].opens_at() <= now)
     }
 
-    /// How much device time may be in flight.
-    fn allowance(&self) -> Duration {
-        self.options.latency_goal.max(self.round_trip.pipeline())
+    /// A part of the latency goal, or what it takes to keep the device busy if that is more.
+    fn allowance(&self, divisor: u32) -> Duration {
+        (self.options.latency_goal / divisor).max(self.round_trip.pipeline())
     }
 
     fn admits(&self, lane: Lane) -> bool {
@@ -115,13 +126,16 @@ impl Queue {
         if self.options.order == Order::Arrival || ops[lane as usize] == 0 {
             return true;
         }
-        let priced = match lane {
-            Lane::Demand => price[lane as usize],
+        let (priced, allowance) = match lane {
+            Lane::Demand => (price[lane as usize], self.allowance(1)),
             Lane::Background if self.round_trip.is_probing() => return false,
-            Lane::Background => price[0] + price[1],
+            Lane::Background if self.in_flight.expects_demand_until.is_some() => {
+                (price[0] + price[1], self.allowance(4))
+            }
+            Lane::Background => (price[0] + price[1], self.allowance(1)),
         };
         // The last place in the device is kept for the other lane.
-        ops[lane as usize] + 1 < depth && priced < self.allowance()
+        ops[lane as usize] + 1 < depth && (priced < allowance || self.in_flight.ops() < 2)
     }
 
     fn choose(&mut self, lane: Lane, now: Duration) -> Option<usize> {
@@ -179,10 +193,15 @@ impl Queue {
             first.target.file.clone(),
             first.flow.throttle,
         );
+        // A promoted prefetch does not count: its owner is short of throughput, not of latency.
+        if first.target.class == Class::DemandRead {
+            self.in_flight.expects_demand_until =
+                Some(now + self.options.latency_goal * DEMAND_MEMORY);
+        }
         let pieces = self.gather(slot);
         let len = pieces.iter().map(|&(_, len)| len).sum();
         let price = self.price(place, len);
-        let share_of = |piece: usize| price.mul_f64(piece as f64 / len as f64);
+        let share_of = |piece: usize| price.total().mul_f64(piece as f64 / len as f64);
         let spans = pieces
             .iter()
             .map(|&(slot, len)| self.take_piece(slot, len, share_of(len), now))
@@ -195,7 +214,7 @@ impl Queue {
         if let Some(id) = throttle {
             self.throttles[id.0].charge(len, now);
         }
-        self.sweep.moved_to(end, price);
+        self.sweep.moved_to(end, price.total());
         self.count_busy_time(now);
         self.operations += 1;
         let in_flight = &mut self.in_flight;
@@ -207,30 +226,28 @@ impl Queue {
         };
         in_flight.is_lone = in_flight.ops() == 0;
         in_flight.ops[place.lane as usize] += 1;
-        in_flight.price[place.lane as usize] += price;
+        in_flight.price[place.lane as usize] += price.total();
         in_flight.head = (end.file, end.offset);
         in_flight.last_lane = Some(place.lane);
         Op::new(file, place.direction, place.offset, spans, receipt)
     }
 
-    fn price(&self, place: Place, len: usize) -> Duration {
+    fn price(&self, place: Place, len: usize) -> Price {
         let model = self.estimate.model();
         let needs_no_seek = self.options.kind == DeviceKind::Hdd
             && self.in_flight.head == (place.file, place.offset);
-        match needs_no_seek {
-            true => model.transfer_cost(place.direction, len),
-            false => model.cost(place.direction, len),
+        Price {
+            access: if needs_no_seek {
+                Duration::ZERO
+            } else {
+                model.access_cost(place.direction)
+            },
+            transfer: model.transfer_cost(place.direction, len),
         }
     }
 
     /// Marks the next `len` bytes of a request as sent, and bills its client.
-    fn take_piece(
-        &mut self,
-        slot: usize,
-        len: usize,
-        price: Duration,
-        now: Duration,
-    ) -> crate::loan::Span {
+    fn take_piece(&mut self, slot: usize, len: usize, price: Duration, now: Duration) -> Span {
         let entry = &self.entries[slot];
         entry.client.charge(price);
         self.fair.charge(entry.flow, price);
@@ -269,15 +286,22 @@ impl Queue {
         let backlogged = !self.by_place.is_empty() && !self.admits(lane);
         self.count_busy_time(now);
         self.in_flight.ops[lane as usize] -= 1;
-        self.in_flight.price[lane as usize] -= price;
+        self.in_flight.price[lane as usize] -= price.total();
         self.estimate
-            .observe_op(op.direction, price, backlogged, self.allowance());
+            .observe_op(op.direction, price, backlogged, self.allowance(1));
         if lane == Lane::Background && self.round_trip.is_probing() {
             self.estimate.discard_window();
         }
-        let lone_latency = self.in_flight.is_lone.then(|| now.saturating_sub(sent_at));
+        let round_trip = self.in_flight.is_lone.then(|| {
+            // The corrected price may include the very idleness that this is meant to end.
+            let len = op.receipt.pieces.iter().map(|&(_, len)| len).sum();
+            let service = price
+                .total()
+                .min(self.options.cost_model.cost(op.direction, len));
+            now.saturating_sub(sent_at + service)
+        });
         let emptied_background = lane == Lane::Background && self.in_flight.ops[lane as usize] == 0;
-        self.round_trip.observe(lone_latency, emptied_background);
+        self.round_trip.observe(round_trip, emptied_background);
     }
 
     fn count_busy_time(&mut self, now: Duration) {

@@ -12,7 +12,7 @@ const FIRST_GAP: u32 = 8;
 const LONGEST_GAP: u32 = 2048;
 
 pub(super) struct RoundTrip {
-    /// The latest latencies of lone ops. The least is believed, as a stall can only add.
+    /// How much longer than their price the latest lone ops took. Stalls only add, so the least counts.
     samples: [Duration; 3],
     gap: u32,
     ops_since_sample: u32,
@@ -47,15 +47,15 @@ impl RoundTrip {
         self.probe != Probe::Off
     }
 
-    /// Notes a completion: its latency if it was alone, and whether it left the background lane empty.
-    pub(super) fn observe(&mut self, lone_latency: Option<Duration>, emptied_background: bool) {
+    /// Notes a completion: its round trip if it was alone, and whether it left the background lane empty.
+    pub(super) fn observe(&mut self, round_trip: Option<Duration>, emptied_background: bool) {
         self.ops_since_sample = self.ops_since_sample.saturating_add(1);
-        if let Some(latency) = lone_latency {
+        if let Some(sample) = round_trip {
             self.samples.rotate_left(1);
-            self.samples[2] = latency;
+            self.samples[2] = sample;
         }
         self.probe = match self.probe {
-            _ if lone_latency.is_some() => self.rest(),
+            _ if round_trip.is_some() => self.rest(),
             Probe::Off if self.ops_since_sample >= self.gap => {
                 self.gap = LONGEST_GAP.min(self.gap * 2);
                 Probe::Draining

@@ -40,6 +40,27 @@ fn a_demand_read_waits_for_the_latency_goal_not_for_the_queue() {
 }
 
 #[test]
+fn background_work_is_held_tighter_while_demand_reads_keep_coming() {
+    let (bench, flood) = (Bench::new(ssd()), load(Prefetch, 64 << 10, 0));
+    (0..2_000).for_each(|index| drop(bench.submit(0, &flood, index << 20)));
+    let most_in_flight = |steps| {
+        (0..steps)
+            .flat_map(|_| bench.next_answer().map(|_| bench.stats().in_flight))
+            .max()
+            .unwrap() as f64
+    };
+    let price = DeviceKind::Ssd
+        .cost_model()
+        .cost(Direction::Read, flood.len);
+    let goal = DeviceKind::Ssd.latency_goal().div_duration_f64(price);
+    assert_near(most_in_flight(300), goal, 0.15);
+    bench.submit(1, &load(DemandRead, PAGE, 0), 0);
+    most_in_flight(50);
+    assert_near(most_in_flight(200), goal / 4.0, 0.3);
+    assert_near(most_in_flight(500), goal, 0.15);
+}
+
+#[test]
 fn no_class_starves_and_the_more_urgent_get_more() {
     for depth in [1, 2, 64] {
         let loads = Vec::from_iter(Class::ALL.iter().map(|&class| load(class, 32 << 10, 100)));
@@ -250,16 +271,27 @@ fn a_wrong_cost_model_corrects_itself() {
         let mut bench = Bench::new(ssd().with_cost_model(wrong));
         bench.run(&[load(Prefetch, BLOCK, 128)], 250);
         let learnt = bench.disk.device().cost_model();
-        assert_near(
-            learnt.bandwidth(Direction::Read) as f64,
-            speed.bandwidth(Direction::Read) as f64,
-            0.15,
-        );
+        let cost = |model: CostModel| model.cost(Direction::Read, BLOCK).as_secs_f64();
+        assert_near(cost(learnt), cost(speed), 0.1);
         assert_eq!(
             learnt.bandwidth(Direction::Write),
             wrong.bandwidth(Direction::Write),
             "nothing was written"
         );
+    }
+}
+
+#[test]
+fn a_model_of_the_wrong_shape_corrects_itself_as_the_sizes_vary() {
+    let speed = CostModel::new(20_000, 4 << 30);
+    let mut bench = Bench::with(ssd(), Simulation::new(seed()).with_speed(speed));
+    let sizes = [32 << 10, 512 << 10];
+    for len in sizes.repeat(8) {
+        bench.run(&[load(Prefetch, len, 40)], 40);
+    }
+    for len in sizes {
+        let cost = |model: CostModel| model.cost(Direction::Read, len).as_secs_f64();
+        assert_near(cost(bench.disk.device().cost_model()), cost(speed), 0.1);
     }
 }
 
