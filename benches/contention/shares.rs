@@ -5,7 +5,6 @@
 
 use std::path::Path;
 
-
 use spillring_io::*;
 
 use crate::flood::*;
@@ -18,9 +17,7 @@ const CLIENTS: usize = 16;
 
 /// Prints each kind of client's share, and returns the worst client's relative distance from its due.
 pub fn measure(scheduler: &Scheduler, folder: &Path, kind: DeviceKind) -> Outcome<f64> {
-    
-    let device =
-        scheduler.add_device(DeviceOptions::new("shares", kind))?;
+    let device = scheduler.add_device(DeviceOptions::new("shares", kind))?;
     let file = written_file(&device, folder)?;
     let run = |mix: &[(usize, u32)]| {
         let streams = mix.iter().map(|&(len, weight)| {

@@ -58,18 +58,24 @@ pub(crate) struct Target {
     pub(crate) class: Class,
 }
 
+impl Target {
+    fn new(file: &File, offset: u64, direction: Direction, class: Class) -> Self {
+        Self {
+            file: file.clone(),
+            offset,
+            direction,
+            class,
+        }
+    }
+}
+
 impl<B> Request<B> {
     /// Fills the buffer from `offset`, as a [`Class::DemandRead`]. The end of the file is an error.
     pub fn read(file: &File, offset: u64, buffer: B) -> Self
     where
         B: AsMut<[u8]>,
     {
-        let target = Target {
-            file: file.clone(),
-            offset,
-            direction: Direction::Read,
-            class: Class::DemandRead,
-        };
+        let target = Target::new(file, offset, Direction::Read, Class::DemandRead);
         Self {
             target,
             buffer,
@@ -82,12 +88,7 @@ impl<B> Request<B> {
     where
         B: AsRef<[u8]>,
     {
-        let target = Target {
-            file: file.clone(),
-            offset,
-            direction: Direction::Write,
-            class: Class::SpillWrite,
-        };
+        let target = Target::new(file, offset, Direction::Write, Class::SpillWrite);
         Self {
             target,
             buffer,

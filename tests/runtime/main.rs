@@ -6,3 +6,4 @@ mod fixture;
 mod pools;
 mod process;
 mod tiers;
+mod within_tokio_uring;

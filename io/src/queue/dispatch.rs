@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::estimate::Price;
 use super::fair::{FlowId, Lane, Rank};
-use super::{Place, Queue, RequestId};
+use super::{Place, Queue, RequestId, ThrottleId};
 use crate::file::FileId;
 use crate::loan::Span;
 use crate::op::Op;
@@ -67,6 +67,12 @@ impl Queue {
         self.in_flight
             .expects_demand_until
             .take_if(|until| *until <= now);
+        for (index, throttle) in self.throttles.iter_mut().enumerate() {
+            let waits_here = |flow: FlowId| {
+                flow.throttle == Some(ThrottleId(index)) && flow.rank.lane() == Lane::Background
+            };
+            throttle.holds_background = self.fair.heads().any(|(flow, _)| waits_here(flow));
+        }
         // Only at depth 1 can the lanes keep each other out, and then they take turns.
         let lanes = match self.in_flight.last_lane {
             Some(Lane::Demand) if self.options.depth == 1 => [Lane::Background, Lane::Demand],
@@ -108,11 +114,6 @@ impl Queue {
             || !self.outbox.is_empty()
     }
 
-    pub(super) fn is_open(&self, flow: FlowId, now: Duration) -> bool {
-        flow.throttle
-            .is_none_or(|id| self.throttles[id.0].opens_at() <= now)
-    }
-
     /// A part of the latency goal, or what it takes to keep the device busy if that is more.
     fn allowance(&self, divisor: u32) -> Duration {
         (self.options.latency_goal / divisor).max(self.round_trip.pipeline())
@@ -144,7 +145,7 @@ impl Queue {
                 let open = self
                     .fair
                     .heads()
-                    .filter(|&(flow, _)| self.is_open(flow, now));
+                    .filter(|&(flow, _)| flow.is_open(&self.throttles, now));
                 open.map(|(_, oldest)| oldest)
                     .min()
                     .map(|oldest| oldest.slot)
@@ -155,11 +156,7 @@ impl Queue {
     }
 
     pub(super) fn next_in_turn(&mut self, lane: Lane, now: Duration) -> Option<usize> {
-        let throttles = &self.throttles;
-        let is_open = |flow: FlowId| {
-            flow.throttle
-                .is_none_or(|id| throttles[id.0].opens_at() <= now)
-        };
+        let is_open = |flow: FlowId| flow.is_open(&self.throttles, now);
         self.fair.next(lane, is_open).map(|request| request.slot)
     }
 
@@ -212,7 +209,7 @@ impl Queue {
             ..place
         };
         if let Some(id) = throttle {
-            self.throttles[id.0].charge(len, now);
+            self.throttles[id.0].charge(place.lane, len, now);
         }
         self.sweep.moved_to(end, price.total());
         self.count_busy_time(now);

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{RequestId, ThrottleId};
+use super::{RequestId, Throttle, ThrottleId};
 use crate::{Class, Client, Direction, File};
 
 /// A request's class as promotion has changed it.
@@ -84,6 +84,12 @@ impl FlowId {
             throttle: file.volume().throttle(),
             client: client.id(),
         }
+    }
+
+    /// Whether its cap, if it has one, lets it through now.
+    pub(super) fn is_open(self, throttles: &[Throttle], now: Duration) -> bool {
+        self.throttle
+            .is_none_or(|id| throttles[id.0].is_open(self.rank.lane(), now))
     }
 }
 

@@ -45,7 +45,7 @@ impl Queue {
         } = self.sweep.runs[lane as usize];
         let belongs_to_run = |entry: &Entry| {
             (Some(entry.flow) == owner || Some(entry.place()) == cursor)
-                && self.is_open(entry.flow, now)
+                && entry.flow.is_open(&self.throttles, now)
         };
         if !time_left.is_zero()
             && let Some(slot) = self.first_from(cursor, belongs_to_run)

@@ -238,6 +238,29 @@ fn a_cap_holds_its_volume_and_leaves_the_rest_of_the_device_to_others() {
 }
 
 #[test]
+fn demand_reads_do_not_take_the_whole_of_a_cap() {
+    let mut bench = Bench::new(ssd());
+    let file = sparse_file(
+        bench.disk.device(),
+        VolumeOptions::new("capped").with_iops_cap(1_000),
+    );
+    let capped = |class| Load {
+        file: Some(file.clone()),
+        ..load(class, PAGE, 8)
+    };
+    let done = bench.run(
+        &[
+            capped(DemandRead),
+            capped(SpillWrite),
+            load(Prefetch, BLOCK, 16),
+        ],
+        200,
+    );
+    assert_near(done[0].len() as f64, 100.0, 0.1);
+    assert_near(done[1].len() as f64, 100.0, 0.1);
+}
+
+#[test]
 fn a_stalled_device_does_not_delay_another() {
     let bench = Bench::new(DeviceOptions::new("hdd", DeviceKind::Hdd));
     let flood = load(Prefetch, BLOCK, 0);
