@@ -55,7 +55,10 @@ impl Record {
             Some(only) if self.len() == 1 => {
                 !only.quoted && matches!(only.text, "" | "```" | "```csv")
             }
-            _ => self.cells().all(|cell| cell.text.is_empty()),
+            // Beside a field without quotes, `""` is a value.
+            first => self.cells().all(|cell| {
+                cell.text.is_empty() && first.is_some_and(|first| first.quoted == cell.quoted)
+            }),
         }
     }
 }
