@@ -53,7 +53,7 @@ pub(crate) fn run(args: &DoctorArgs) -> Result<()> {
     let builder = args.runtime.builder()?;
     // Starting comes first, since it creates the folders that are missing.
     let started = builder.clone().build();
-    let mut findings = vec![ring(), memory(&builder), locked_memory()];
+    let mut findings = vec![ring(), memory(&builder), locked_memory(), pager()];
     for tier in builder.tiers() {
         findings.extend(tier.folders().map(|folder| spill_folder(&tier, folder)));
     }
@@ -126,6 +126,14 @@ fn locked_memory() -> Finding {
         None => "no limit".to_owned(),
     };
     Finding::new("locked memory", state, None)
+}
+
+fn pager() -> Finding {
+    let state = match spillring::pager::probe() {
+        Ok(()) => "allowed".to_owned(),
+        Err(refusal) => format!("not needed by this command; for the library's pager: {refusal}"),
+    };
+    Finding::new("userfaultfd", state, None)
 }
 
 fn spill_folder(tier: &Tier, folder: &Path) -> Finding {

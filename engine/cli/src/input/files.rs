@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::text::Text;
-use crate::{Error, Result};
+use crate::{Error, Result, terminal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Format {
@@ -105,7 +105,27 @@ pub(super) fn find(pattern: &str) -> Result<Vec<PathBuf>> {
     // `**/*` matches a folder and also the files in it.
     files.sort();
     files.dedup();
+    note_partition_folder(&files);
     Ok(files)
+}
+
+/// Hive and Spark keep a column's value in a folder's name, such as `year=2025`, and not in the files.
+fn note_partition_folder(files: &[PathBuf]) {
+    let (first, last) = (&files[0], &files[files.len() - 1]);
+    let differing = first
+        .parent()
+        .into_iter()
+        .flatten()
+        .zip(last)
+        .find(|(a, b)| a != b);
+    if let Some((folder, _)) =
+        differing.filter(|(folder, _)| folder.as_encoded_bytes().contains(&b'='))
+    {
+        let folder = folder.display();
+        terminal::note(format_args!(
+            "folder names such as {folder} are not read as columns"
+        ));
+    }
 }
 
 fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> Result<()> {

@@ -172,7 +172,7 @@ impl ExecutionPlan for FileScanExec {
     ) -> PlanResult<SendableRecordBatchStream> {
         let (files, columns, schema) = (self.files.clone(), self.columns.clone(), self.schema());
         let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
-        let batches = (0..files.count())
+        let mut batches = (0..files.count())
             .flat_map(move |file| {
                 let opened = files.read(file, &columns, schema.clone());
                 opened.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
@@ -182,9 +182,11 @@ impl ExecutionPlan for FileScanExec {
                 (!std::mem::replace(failed, batch.is_err())).then_some(batch)
             })
             .map(move |batch| Ok(batch.inspect(|batch| rows.add(batch.num_rows()))?));
+        let timed =
+            std::iter::from_fn(move || tracing::debug_span!("scan").in_scope(|| batches.next()));
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),
-            futures::stream::iter(batches),
+            futures::stream::iter(timed),
         )))
     }
 

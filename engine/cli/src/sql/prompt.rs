@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use rustyline::error::ReadlineError;
+use rustyline::history::{FileHistory, History};
 use rustyline::{Behavior, Config, DefaultEditor};
 
 use super::script::{is_complete, split_statements};
@@ -16,20 +17,40 @@ End a statement with ';'. `show tables;` lists the tables and `describe NAME;` s
 Ctrl-C stops a statement. Ctrl-D or `quit` leaves.";
 
 pub(super) fn run(session: &mut Session, output: &mut Output) -> Result<()> {
-    // The prompt goes to the terminal itself, so that standard output holds only results.
+    // History is a convenience: a home that is missing or read-only is no reason to stop.
+    let (mut history, path) = (FileHistory::with_config(&config()?), history_path());
+    let _ = path.as_ref().map(|path| history.load(path));
+    terminal::say(HELP);
+    while let Some(script) = read_script(&mut history)? {
+        let _ = history.add(script.trim_end());
+        let _ = path.as_ref().map(|path| history.append(path));
+        match run_typed(session, &script, output) {
+            Ok(()) => {}
+            // Part of a result may be in the file, which must then never appear.
+            Err(error) if output.is_unfinished() => return Err(error),
+            Err(error @ Error::ClosedPipe) => return Err(error),
+            Err(error) => _ = report(&error),
+        }
+    }
+    Ok(())
+}
+
+/// The prompt goes to the terminal itself, so that standard output holds only results.
+fn config() -> Result<Config> {
     let config = Config::builder()
         .behavior(Behavior::PreferTerm)
         .max_history_size(1000);
-    let mut editor = config
-        .and_then(|config| DefaultEditor::with_config(config.build()))
-        .map_err(Error::failed)?;
-    // History is a convenience: a home that is missing or read-only is no reason to stop.
-    let history = history_path();
-    let _ = history.as_ref().map(|path| editor.load_history(path));
-    terminal::say(HELP);
+    Ok(config.map_err(Error::failed)?.build())
+}
 
+/// Reads lines up to the end of a statement. `None` when the user leaves.
+///
+/// An editor takes over SIGINT for as long as it lives, so none lives while a statement runs.
+fn read_script(history: &mut FileHistory) -> Result<Option<String>> {
+    let mut editor =
+        DefaultEditor::with_history(config()?, std::mem::take(history)).map_err(Error::failed)?;
     let mut script = String::new();
-    loop {
+    while script.is_empty() || !is_complete(&script) {
         let line = match editor.readline(if script.is_empty() {
             "spillring> "
         } else {
@@ -40,7 +61,7 @@ pub(super) fn run(session: &mut Session, output: &mut Output) -> Result<()> {
                 script.clear();
                 continue;
             }
-            Err(ReadlineError::Eof) => return Ok(()),
+            Err(ReadlineError::Eof) => return Ok(None),
             Err(cause) => return Err(Error::Failed(format!("cannot read the terminal: {cause}"))),
         };
         match line
@@ -49,22 +70,13 @@ pub(super) fn run(session: &mut Session, output: &mut Output) -> Result<()> {
             .to_lowercase()
             .as_str()
         {
-            "quit" | "exit" | "q" if script.is_empty() => return Ok(()),
+            "quit" | "exit" | "q" if script.is_empty() => return Ok(None),
             "help" | "h" | "?" if script.is_empty() => terminal::say(HELP),
             _ => script.extend([&line, "\n"]),
         }
-        if is_complete(&script) {
-            let _ = editor.add_history_entry(script.trim_end());
-            let _ = history.as_ref().map(|path| editor.append_history(path));
-            match run_typed(session, &std::mem::take(&mut script), output) {
-                Ok(()) => {}
-                // Part of a result may be in the file, which must then never appear.
-                Err(error) if output.is_unfinished() => return Err(error),
-                Err(error @ Error::ClosedPipe) => return Err(error),
-                Err(error) => _ = report(&error),
-            }
-        }
     }
+    *history = std::mem::take(editor.history_mut());
+    Ok(Some(script))
 }
 
 fn run_typed(session: &mut Session, script: &str, output: &mut Output) -> Result<()> {

@@ -200,13 +200,14 @@ fn characters_and_line_ends_survive_every_place_that_a_read_can_stop() {
 #[test]
 fn a_damaged_file_is_refused_with_its_name_and_line() {
     let whole = gzip(CLEAN.repeat(50).as_bytes());
-    let damaged: [(&[u8], &[&str]); 8] = [
+    let damaged: [(&[u8], &[&str]); 9] = [
         (b"a,b,c\n1,2,3\n4,5", &["line 3", "2 fields", "cut short"]),
         (b"a,b\n1,2\n3,4\n5,6,7\n", &["line 4", "3 fields"]),
         (b"a,b\n1,2\n3,\"open\n4,5\n", &["line 3", "never closed"]),
         (b"a\tb\n1\t\"x\" y\n", &["line 2", "--no-quotes"]),
         (b"a\n\xc3\xa9\n\xc3\xa9\n\xc3", &["line 4", "UTF-8"]),
         (&whole[..whole.len() / 2], &["cut short"]),
+        (b"a,b\n1,2\n# end,of,file\n", &["line 3", "3 fields"]),
         (b"", &["empty"]),
         (b"PK\x03\x04rest", &["workbook"]),
     ];

@@ -34,7 +34,7 @@ fn a_closed_pipe_ends_the_command_quietly() {
     }
 }
 
-fn wait_until_spilling(child: &Child) {
+fn wait_until_spilling(child: &mut Child) {
     let start = Instant::now();
     let is_spill = |path: &std::path::Path| {
         fs::read_link(path).is_ok_and(|target| target.to_string_lossy().contains("/overflow/"))
@@ -45,7 +45,10 @@ fn wait_until_spilling(child: &Child) {
         .flatten()
         .any(|fd| is_spill(&fd.path()))
     {
-        assert!(start.elapsed() < PATIENCE);
+        if start.elapsed() > PATIENCE {
+            child.kill().unwrap();
+            panic!("the query never spilled");
+        }
         std::thread::sleep(Duration::from_millis(10));
     }
 }
@@ -60,7 +63,7 @@ fn a_signal_stops_a_spilling_query_and_leaves_nothing() {
         let sandbox = Sandbox::new();
         let flags = "-m 8MiB --spill-dir overflow -o out.parquet --trace trace.json";
         let mut child = sandbox.sql_command(flags, ENDLESS).spawn().unwrap();
-        wait_until_spilling(&child);
+        wait_until_spilling(&mut child);
         kill_process(Pid::from_child(&child), signal).unwrap();
         assert_eq!(child.wait().unwrap().code(), status);
         assert_eq!(sandbox.files(), [""; 0]);
@@ -75,7 +78,8 @@ struct Terminal {
 
 impl Terminal {
     fn open(sandbox: &Sandbox, arguments: &str) -> Self {
-        let line = format!("stty cols 120 rows 40; exec \"$SPILLRING\" {arguments}");
+        // The limit ends an endless query that a failed test has left behind.
+        let line = format!("ulimit -t 200; stty cols 120 rows 40; exec \"$SPILLRING\" {arguments}");
         let mut command = sandbox.program("script");
         command
             .args(["-qec", &line, "/dev/null"])

@@ -29,6 +29,17 @@ fn a_folder_or_a_glob_is_one_table() {
 }
 
 #[test]
+fn values_that_only_folder_names_hold_are_pointed_out() {
+    let sandbox = Sandbox::with("t/year=2024/a.csv", "v\n1\n");
+    sandbox.write("t/year=2025/a.csv", "v\n2\n");
+    let ran = sandbox.sql("-t t --format csv", "select * from t");
+    assert_eq!(
+        ran.noting(&["year=2024", "not read as columns"]),
+        "v\n1\n2\n"
+    );
+}
+
+#[test]
 fn csv_files_are_matched_by_column_name() {
     let sandbox = Sandbox::with("t/1.csv", "a,b\n1,x\n");
     sandbox.write("t/2.csv", "C;A\ny;2.5\n");

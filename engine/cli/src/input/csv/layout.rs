@@ -238,7 +238,7 @@ fn table_width(rows: &[Record]) -> usize {
         .map_or(1, |(len, _)| *len);
     let last_len = rows.last().map_or(1, Record::len);
     // Lines of `key,value` above a table can outnumber its rows.
-    let len = if last_len > len && counts[&last_len] > 1 {
+    let len = if last_len > len && counts.get(&last_len) > Some(&1) {
         last_len
     } else {
         len
