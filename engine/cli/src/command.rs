@@ -1,5 +1,6 @@
 //! The command line, and the process around a subcommand.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -45,7 +46,7 @@ enum Command {
 /// Runs the `spillring` command on the process's arguments.
 pub fn main() -> ExitCode {
     spillring::tune_allocator();
-    let Cli { command } = Cli::parse();
+    let Cli { command } = Cli::parse_from(std::env::args_os().map(shield_comment));
     run_to_exit(move || match command {
         Command::Sql(args) => sql::run(&args),
         Command::Doctor(args) => doctor::run(&args),
@@ -56,6 +57,14 @@ pub fn main() -> ExitCode {
             print(&String::from_utf8_lossy(&script))
         }
     })
+}
+
+/// SQL may start with a `--` comment, which would pass for a flag. No flag has a line break in it.
+fn shield_comment(argument: OsString) -> OsString {
+    match argument.to_str() {
+        Some(sql) if sql.starts_with("--") && sql.contains('\n') => format!(" {sql}").into(),
+        _ => argument,
+    }
 }
 
 /// Runs `work` on a deep stack, reports its error, and gives the status to exit with.

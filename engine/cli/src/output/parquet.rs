@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{DataType, IntervalUnit, SchemaRef};
 use parking_lot::Mutex;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
@@ -24,6 +24,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 
 use super::{Encoder, Stream, Written};
 use crate::pieces::pieces;
+use crate::terminal::excerpt;
 
 /// The allowance for all columns' open pages. Their buffers grow by doubling, so up to twice this.
 const OPEN_PAGES_BYTES: usize = 2 << 20;
@@ -43,7 +44,19 @@ pub(super) struct Parquet {
 }
 
 impl Parquet {
-    pub(super) fn new(stream: Stream, schema: &SchemaRef, scratch: PathBuf) -> Result<Self> {
+    pub(super) fn new(stream: Stream, schema: &SchemaRef, scratch: PathBuf) -> Written<Self> {
+        // The writer would find this out only at the first row, which may be an hour away.
+        let interval = DataType::Interval(IntervalUnit::MonthDayNano);
+        if let Some(field) = schema
+            .flattened_fields()
+            .iter()
+            .find(|field| *field.data_type() == interval)
+        {
+            let name = excerpt(field.name());
+            return Err(
+                format!("Parquet has no type for the interval {name}: cast it to varchar").into(),
+            );
+        }
         let leaves = ArrowSchemaConverter::new()
             .convert(schema)?
             .num_columns()

@@ -42,7 +42,6 @@ Exit status: 0, 1 for a failed query, 2 for a wrong call or configuration.";
 #[command(after_help = EXAMPLES)]
 pub(crate) struct SqlArgs {
     /// Statements, split on ';' [default: standard input, or a prompt on a terminal]
-    #[arg(allow_hyphen_values = true, value_parser = parse_sql)]
     sql: Option<String>,
 
     /// Read the statements from FILE
@@ -69,14 +68,6 @@ pub(crate) struct SqlArgs {
 
     #[command(flatten)]
     output: OutputArgs,
-}
-
-/// A script may start with a `--` comment, which ends its line. A mistyped flag does not.
-fn parse_sql(text: &str) -> Result<String, &'static str> {
-    if text.starts_with('-') && !text.contains('\n') {
-        return Err("there is no such flag");
-    }
-    Ok(text.to_owned())
 }
 
 #[derive(Serialize)]

@@ -9,13 +9,14 @@ use crate::spilling::{MOVING_MAX, SMALL};
 fn a_wrong_call_or_configuration_exits_with_2() {
     let sandbox = Sandbox::with("t.csv", "a\n1\n");
     sandbox.write("typo.toml", "[memory]\nlimmit = \"64MiB\"\n");
-    let wrong: [(&str, &[&str]); 14] = [
+    let wrong: [(&str, &[&str]); 15] = [
         ("-t t=gone.parquet", &["gone.parquet", "No such file"]),
         ("-t t=*.parquet", &["*.parquet"]),
         ("-t t=", &["NAME=PATH"]),
         ("-t t.csv -t T=t.csv", &["two tables"]),
         ("-m lots", &["lots"]),
         ("-m 1KiB", &["too small", "at least"]),
+        ("--memory-limt 1GB", &["--memory-limit"]),
         ("--threads 0", &["--threads"]),
         ("--io-backend aio", &["tokio-uring"]),
         ("--config gone.toml", &["gone.toml"]),
@@ -55,6 +56,9 @@ fn a_failed_query_exits_with_1_and_keeps_the_old_output() {
     ] {
         sandbox.sql("-o out.csv", sql).fails(1, &[word]);
     }
+    sandbox
+        .sql("-o out.parquet", "select interval '1 day' gap")
+        .fails(1, &["gap", "varchar"]);
     assert_eq!(
         (sandbox.files(), sandbox.read("out.csv")),
         (vec!["out.csv".into()], "old".into())
