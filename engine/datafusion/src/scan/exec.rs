@@ -238,6 +238,7 @@ impl ExecutionPlan for ParquetScanExec {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let measured = stream::poll_fn(move |cx| {
             let _timer = metrics.elapsed_compute().timer();
+            let _span = tracing::debug_span!("scan").entered();
             metrics.record_poll(batches.poll_next_unpin(cx))
         });
         let stream = RecordBatchStreamAdapter::new(self.schema(), measured);
