@@ -152,8 +152,6 @@ fn feed(
     columns: &[usize],
     sender: &mpsc::Sender<Result<RecordBatch>>,
 ) -> Result<()> {
-    // Some of DataFusion's streams spawn a task or touch a timer even as they are dropped.
-    let _inside_tokio = job.tokio.enter();
     for batch in stage.open(&job, partition, columns)?.batches {
         if sender.blocking_send(Ok(batch.map_err(to_host)?)).is_err() {
             break;

@@ -20,10 +20,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use spillring::Runtime;
 
 use crate::exec::{self, Plan};
@@ -79,12 +80,21 @@ impl QueryPlanner for Planner {
         let mut partitions = state.config().target_partitions().min(affordable);
         loop {
             state.config_mut().options_mut().execution.target_partitions = partitions;
-            let physical = self.inner.create_physical_plan(&plan, &state).await?;
+            let physical = self.inner.create_physical_plan(&plan, &state).await;
+            let physical = physical.map_err(without_rule_name)?;
             let minimum_bytes = exec::minimum_bytes(&physical, &self.runtime);
             if partitions <= 1 || minimum_bytes <= self.runtime.admissible_bytes() {
                 return Ok(physical);
             }
             partitions /= 2;
         }
+    }
+}
+
+/// A wrong window call is the query's fault, so its error need not name the rule that met it.
+fn without_rule_name(error: DataFusionError) -> DataFusionError {
+    match error {
+        DataFusionError::Context(rule, error) if rule == windows::PlanWindows.name() => *error,
+        error => error,
     }
 }

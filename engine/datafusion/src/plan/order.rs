@@ -1,39 +1,86 @@
 //! Chooses the order in which a window reads its rows.
 
 use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
-use datafusion::physical_expr::expressions::Literal;
-use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlanProperties;
 
-use crate::exec::{Expression, Plan, WindowCall, WindowSpec};
+use crate::exec::{Expression, Plan, WindowCall, WindowSpec, canonical, column, without_canonical};
 
-/// The keys that operators further up the plan will sort by.
+/// The orders that operators further up the plan will need, the nearest first.
 ///
-/// Columns are known by name, which survives most projections. A wrong match costs only time.
+/// Keys are known by their column's name, which survives most projections. A wrong match costs
+/// only time, since each operator checks the order that it is given.
 #[derive(Clone, Default)]
-pub(super) struct Wanted(Vec<(Vec<String>, SortOptions)>);
+pub(super) struct Wanted(Vec<Vec<Key>>);
+
+#[derive(Clone)]
+struct Key {
+    /// `None` for a computed key.
+    name: Option<String>,
+    /// `None` for the key of a partition, which may go either way.
+    options: Option<SortOptions>,
+}
 
 impl Wanted {
-    /// With `keys` too, which are nearer and so count first.
-    pub(super) fn and<'a>(&self, keys: impl IntoIterator<Item = &'a PhysicalSortExpr>) -> Self {
-        let keys = keys.into_iter().map(|key| (names(&key.expr), key.options));
-        Self(keys.chain(self.0.iter().cloned()).collect())
+    pub(super) fn and(&self, partition_by: &[Expression], order_by: &[PhysicalSortExpr]) -> Self {
+        let partition_by = partition_by.iter().map(|key| (key, None));
+        let order_by = order_by.iter().map(|key| (&key.expr, Some(key.options)));
+        let keys = partition_by.chain(order_by).map(|(key, options)| Key {
+            name: name(key).map(str::to_owned),
+            options,
+        });
+        Self([vec![keys.collect()], self.0.clone()].concat())
     }
 
-    pub(super) fn options(&self, key: &Expression) -> Option<SortOptions> {
-        let names = names(key);
-        let found = self.0.iter().find(|(wanted, _)| *wanted == names);
-        found.map(|(_, options)| *options)
+    /// The orders that begin with the partitions of `spec`.
+    fn grouped<'a>(&'a self, spec: &'a WindowSpec) -> impl Iterator<Item = &'a [Key]> {
+        self.0.iter().map(Vec::as_slice).filter(|keys| {
+            let leading = keys.get(..spec.partition_by.len()).unwrap_or_default();
+            let leads = |key| leading.iter().any(|wanted| wanted.is(key));
+            spec.partition_by.iter().all(leads)
+        })
+    }
+
+    pub(super) fn has_partitions_of(&self, spec: &WindowSpec) -> bool {
+        self.grouped(spec).next().is_some()
+    }
+
+    /// An order for which one sort could serve `spec` too.
+    fn shared_with<'a>(&'a self, spec: &'a WindowSpec) -> Option<&'a [Key]> {
+        self.grouped(spec).find(|keys| {
+            let mut pairs = keys[spec.partition_by.len()..].iter().zip(&spec.order_by);
+            pairs.all(|(wanted, key)| {
+                wanted.is(&key.expr) && wanted.options.is_none_or(|o| o == key.options)
+            })
+        })
     }
 }
 
-fn names(key: &Expression) -> Vec<String> {
-    let columns = collect_columns(key);
-    let mut names: Vec<_> = columns.iter().map(|c| c.name().to_owned()).collect();
-    names.sort_unstable();
-    names
+impl Key {
+    fn is(&self, key: &Expression) -> bool {
+        self.name.is_some() && self.name.as_deref() == name(key)
+    }
+
+    fn over(&self, schema: &Schema) -> Option<PhysicalSortExpr> {
+        let key = column(schema, schema.index_of(self.name.as_ref()?).ok()?);
+        let options = self.options.unwrap_or(ASCENDING);
+        Some(PhysicalSortExpr::new(
+            canonical(&key, schema).ok()?,
+            options,
+        ))
+    }
+}
+
+const ASCENDING: SortOptions = SortOptions {
+    descending: false,
+    nulls_first: false,
+};
+
+fn name(key: &Expression) -> Option<&str> {
+    without_canonical(key).downcast_ref().map(Column::name)
 }
 
 pub(super) enum Order {
@@ -69,20 +116,33 @@ fn varies(key: &&Expression) -> bool {
     !key.is::<Literal>()
 }
 
-/// The order to sort by. Partitions take the direction that is of use further up.
-pub(super) fn to_sort_by(spec: &WindowSpec, wanted: &Wanted) -> Option<LexOrdering> {
-    let ascending = SortOptions::new(false, false);
-    let partition_by = spec
-        .partition_by
+/// The order to sort rows of `schema` by. Where `spec` leaves a choice, which is in the order of
+/// its partitions and of its ties, this is the order that is wanted further up.
+pub(super) fn to_sort_by(
+    spec: &WindowSpec,
+    schema: &Schema,
+    wanted: &Wanted,
+) -> Option<LexOrdering> {
+    let shared = wanted.shared_with(spec).unwrap_or_default();
+    let place = |key: &Expression| shared.iter().position(|wanted| wanted.is(key));
+    let mut partition_by: Vec<_> = spec.partition_by.iter().collect();
+    partition_by.sort_by_key(|key| place(key));
+    let partition_by = partition_by.into_iter().map(|key| {
+        let options = place(key).and_then(|place| shared[place].options);
+        PhysicalSortExpr::new(key.clone(), options.unwrap_or(ASCENDING))
+    });
+    let further = shared
         .iter()
-        .map(|key| PhysicalSortExpr::new(key.clone(), wanted.options(key).unwrap_or(ascending)));
+        .skip(spec.partition_by.len() + spec.order_by.len());
+    let further: Option<Vec<_>> = further.map(|key| key.over(schema)).collect();
     let keys = partition_by.chain(spec.order_by.iter().cloned());
+    let keys = keys.chain(further.unwrap_or_default());
     LexOrdering::new(keys.filter(|key| varies(&&key.expr)))
 }
 
 /// `spec`, or the same window over the opposite order where that is cheaper.
 ///
-/// It is cheaper if it saves the sort, or if frames then grow from the partition's start instead
+/// It is cheaper if it saves a sort, or if frames then grow from the partition's start instead
 /// of reaching its end: those stream, and these hold every row back until the last is seen.
 pub(super) fn cheaper_direction(
     input: &Plan,
@@ -105,13 +165,11 @@ pub(super) fn cheaper_direction(
         let to_end = |call: &WindowCall| call.uses_frame() && call.frame.end_bound.is_unbounded();
         spec.calls.iter().any(to_end)
     };
-    let is_shared = |key: &PhysicalSortExpr| wanted.options(&key.expr) == Some(key.options);
-    let streams =
-        waits(&spec) && !waits(&reversed) && !spec.order_by.first().is_some_and(is_shared);
-    let saves_sort = matches!(of(input, &reversed)?, Order::Given(_));
-    Ok(if streams || saves_sort {
-        reversed
-    } else {
-        spec
-    })
+    let is_shared = |spec| wanted.shared_with(spec).is_some();
+    let is_cheaper = match (is_shared(&spec), is_shared(&reversed)) {
+        _ if matches!(of(input, &reversed)?, Order::Given(_)) => true,
+        (forwards, backwards) if forwards != backwards => backwards,
+        _ => waits(&spec) && !waits(&reversed),
+    };
+    Ok(if is_cheaper { reversed } else { spec })
 }

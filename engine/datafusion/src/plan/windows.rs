@@ -44,14 +44,14 @@ fn rewrite(plan: Plan, wanted: &Wanted, threads: usize) -> Result<Plan> {
         return rewrite(plan.children()[0].clone(), wanted, threads);
     }
     if let Some(sort) = plan.downcast_ref::<HostSortExec>() {
-        let input = rewrite(sort.input().clone(), &wanted.and(sort.expr()), threads)?;
+        let input = rewrite(sort.input().clone(), &wanted.and(&[], sort.expr()), threads)?;
         return canonical_sort(sort, input);
     }
     if let Some(window) = plan.downcast_ref::<WindowAggExec>()
         && let Some(specs) = specs(window)?
     {
-        let keys = specs.iter().flat_map(|spec| &spec.order_by);
-        let input = rewrite(window.input().clone(), &wanted.and(keys), threads)?;
+        let below = wanted.and(&specs[0].partition_by, &specs[0].order_by);
+        let input = rewrite(window.input().clone(), &below, threads)?;
         let stack = |input, spec| place(input, spec, wanted, threads);
         return with_columns_of(&plan, specs.into_iter().try_fold(input, stack)?);
     }
@@ -109,8 +109,8 @@ fn place(input: Plan, spec: WindowSpec, wanted: &Wanted, threads: usize) -> Resu
     let mut spec = order::cheaper_direction(&input, spec, wanted)?;
     let order = order::of(&input, &spec)?;
     // Partitions that are in order, or will have to be, are better served one after the other.
-    let in_order = |key| matches!(order, Order::Given(_)) || wanted.options(key).is_some();
-    if !spec.partition_by.first().is_some_and(in_order)
+    let in_order = matches!(order, Order::Given(_)) || wanted.has_partitions_of(&spec);
+    if (spec.partition_by.is_empty() || !in_order)
         && let Some(totals) = rescan::totals(&input, &spec, threads)?
     {
         return Ok(totals);
@@ -121,7 +121,7 @@ fn place(input: Plan, spec: WindowSpec, wanted: &Wanted, threads: usize) -> Resu
         Order::Missing if input.boundedness().is_unbounded() => return fallback::plan(input, spec),
         Order::Missing => {
             let mut input = compute_before_sort(input, &mut spec)?;
-            let ordering = order::to_sort_by(&spec, wanted);
+            let ordering = order::to_sort_by(&spec, &input.schema(), wanted);
             if let Some(keys) = ordering.clone() {
                 input = Arc::new(SortExec::try_new(input, keys, SortScope::All { threads })?);
             }

@@ -1,5 +1,6 @@
 //! Tests of DataFusion on a spillring runtime.
 
 mod host;
+mod plan;
 mod scan;
 mod views;

@@ -1,0 +1,176 @@
+//! Queries beside each other, under small limits, and stopped early.
+
+use futures::StreamExt;
+use futures::future::join_all;
+
+use super::{Engine, MIB, context, rows};
+
+/// A shuffle of the numbers below `rows`, each with 1,000 bytes of payload. `rows` must be prime.
+fn table(rows: u64) -> String {
+    format!(
+        "(select value * 7919 % {rows} id, repeat(lpad(value::text, 10, '0'), 100) s from range({rows}))"
+    )
+}
+
+/// Queries of four kinds over `table(n)`, each with its one row.
+fn mixed(kind: usize, n: u64) -> (String, String) {
+    let t = table(n);
+    let (inner, total) = match kind % 4 {
+        0 => (
+            format!("select s, id - lag(id, 5) over (order by id) x from {t}"),
+            5 * (n - 5),
+        ),
+        1 => (
+            format!(
+                "select s, count(*) over (partition by id % 2 order by s rows 1 preceding) x from {t}"
+            ),
+            2 * n - 2,
+        ),
+        2 => (
+            format!(
+                "select s, (row_number() over () = id + 1)::int x from (select * from {t} order by id limit {n})"
+            ),
+            n,
+        ),
+        _ => (
+            format!(
+                "select s, rank() over (order by id) x from (select s, min(id) id from {t} group by s)"
+            ),
+            n * (n + 1) / 2,
+        ),
+    };
+    let sql = format!("select sum(x), sum(octet_length(s)) from ({inner})");
+    (sql, format!("{total} {}", 1000 * n))
+}
+
+async fn small_batches(ctx: &datafusion::prelude::SessionContext) {
+    rows(ctx, "set datafusion.execution.batch_size = 256")
+        .await
+        .unwrap();
+}
+
+async fn sixteen_queries_share_128_mib() {
+    let engine = Engine::with(128 * MIB, 4);
+    let queries = (0..16).map(|kind| {
+        let ctx = context(&engine.runtime, 4);
+        tokio::spawn(async move {
+            small_batches(&ctx).await;
+            let (sql, want) = mixed(kind, 20_011);
+            assert_eq!(rows(&ctx, &sql).await.expect(&sql), [want], "{sql}");
+        })
+    });
+    for outcome in join_all(queries).await {
+        outcome.unwrap();
+    }
+    assert!(engine.runtime.stats().memory.peak_bytes <= 128 * MIB);
+    engine
+        .until("memory and disk are back", |engine| {
+            engine.held_bytes() == 0
+        })
+        .await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn sixteen_queries_finish_on_four_workers() {
+    sixteen_queries_share_128_mib().await;
+}
+
+#[tokio::test(flavor = "current_thread")]
+async fn sixteen_queries_finish_on_one_worker() {
+    sixteen_queries_share_128_mib().await;
+}
+
+#[tokio::test]
+async fn queries_queue_when_their_minimums_do_not_fit_together() {
+    let engine = Engine::with(16 * MIB, 2);
+    let sql = "select max(a + b + c) from (select rank() over (order by value % 5) a, \
+        rank() over (order by value % 7) b, rank() over (order by value % 11) c from range(385))";
+    for rows in join_all((0..12).map(|_| engine.text(sql))).await {
+        assert_eq!(rows, (309 + 331 + 351).to_string());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn more_memory_never_turns_success_into_failure() {
+    for kind in 0..4 {
+        let (sql, want) = mixed(kind, 12_007);
+        let mut has_run = false;
+        for limit_mib in [6, 8, 11, 16, 24, 40, 512] {
+            let engine = Engine::with(limit_mib * MIB, 64);
+            small_batches(&engine.ctx).await;
+            match rows(&engine.ctx, &sql).await {
+                Ok(rows) => {
+                    assert_eq!(rows, [&*want], "{limit_mib} MiB: {sql}");
+                    has_run = true;
+                }
+                Err(error) => assert!(
+                    !has_run && limit_mib < 16,
+                    "{limit_mib} MiB: {sql}: {error}"
+                ),
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_query_that_can_never_fit_is_refused_with_the_size_it_needs() {
+    let calls: Vec<_> = (2..22)
+        .map(|m| format!("rank() over (order by value % {m})"))
+        .collect();
+    let sql = format!("select {} from range(10)", calls.join(", "));
+    let error = Engine::with(16 * MIB, 2).error(&sql).await;
+    assert!(error.contains("MiB"), "{error}");
+    assert_eq!(Engine::with(256 * MIB, 2).rows(&sql).await.len(), 10);
+}
+
+#[tokio::test]
+async fn a_query_dropped_while_it_sorts_returns_its_memory_and_disk() {
+    let engine = Engine::with(16 * MIB, 2);
+    small_batches(&engine.ctx).await;
+    let sql = format!(
+        "select s, lag(id) over (order by id) from {}",
+        table(1_000_000_007)
+    );
+    tokio::select! {
+        _ = engine.rows(&sql) => panic!("a terabyte was sorted"),
+        () = engine.until("it spills", |engine| engine.spilled_bytes() > 0) => {}
+    }
+    engine
+        .until("memory and disk are back", |engine| {
+            engine.held_bytes() == 0
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn a_limit_returns_memory_and_disk_while_its_stream_is_still_held() {
+    let engine = Engine::with(16 * MIB, 2);
+    small_batches(&engine.ctx).await;
+    let sql = format!(
+        "select s, lag(id) over (order by id) from {} limit 3",
+        table(30_011)
+    );
+    let frame = engine.ctx.sql(&sql).await.unwrap();
+    let mut stream = frame.execute_stream().await.unwrap();
+    assert_eq!(stream.next().await.unwrap().unwrap().num_rows(), 3);
+    assert!(stream.next().await.is_none());
+    assert!(engine.spilled_bytes() > 0);
+    engine
+        .until("memory and disk are back", |engine| {
+            engine.held_bytes() == 0
+        })
+        .await;
+    drop(stream);
+}
+
+#[tokio::test]
+async fn an_error_below_a_sort_reaches_the_caller_unchanged() {
+    let engine = Engine::new();
+    let error = engine
+        .error("select rank() over (order by 1 / (value - 9000)) from range(20000)")
+        .await;
+    assert_eq!(error, "Arrow error: Divide by zero error");
+    engine
+        .until("memory is back", |engine| engine.held_bytes() == 0)
+        .await;
+}
