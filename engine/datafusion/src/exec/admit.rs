@@ -5,12 +5,13 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, exec_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -63,9 +64,10 @@ fn demands(plan: &Plan, runs: Runs, all: &mut Vec<(Demand, Runs)>) {
         let own = partitions.flat_map(|partition| stage.demands(partition));
         all.extend(own.map(|demand| (demand, runs)));
     }
-    let recursive = plan.is::<RecursiveQueryExec>();
+    // A nested loop join reads its first input again if that did not fit in memory.
+    let repeats = plan.is::<RecursiveQueryExec>() || plan.is::<NestedLoopJoinExec>();
     for child in plan.children() {
-        demands(child, if recursive { Runs::Repeatedly } else { runs }, all);
+        demands(child, if repeats { Runs::Repeatedly } else { runs }, all);
     }
 }
 
@@ -144,33 +146,33 @@ impl Leases {
 /// The pools that no operator has taken yet: an extension of the query's `TaskContext`.
 struct Admitted(Mutex<Leases>);
 
-/// One run of a query, shared by its partitions.
-#[derive(Default)]
-struct Run {
-    partitions: Mutex<HashSet<usize>>,
-    context: OnceCell<Arc<TaskContext>>,
-}
+/// The context of one run of a query, once it is admitted.
+type Run = Arc<OnceCell<Arc<TaskContext>>>;
 
 /// The root of a plan: holds the query back until all of its minimums are admitted.
 #[derive(Debug)]
 pub(crate) struct AdmitExec {
     input: Plan,
-    latest: Mutex<Weak<Run>>,
+    /// The run that has partitions yet to start, and those that have started.
+    starting: Mutex<(Run, HashSet<usize>)>,
 }
 
 impl AdmitExec {
     pub(crate) fn new(input: Plan) -> Self {
-        let latest = Mutex::default();
-        Self { input, latest }
+        let starting = Mutex::default();
+        Self { input, starting }
     }
 
     /// The run that `partition` belongs to. Asking for a partition again starts another.
-    fn run(&self, partition: usize) -> Arc<Run> {
-        let mut latest = self.latest.lock();
-        let joinable = |run: &Arc<Run>| !run.partitions.lock().contains(&partition);
-        let run = latest.upgrade().filter(joinable).unwrap_or_default();
-        run.partitions.lock().insert(partition);
-        *latest = Arc::downgrade(&run);
+    fn run(&self, partition: usize) -> Run {
+        let mut starting = self.starting.lock();
+        if !starting.1.insert(partition) {
+            *starting = (Run::default(), [partition].into());
+        }
+        let run = starting.0.clone();
+        if starting.1.len() == self.input.output_partitioning().partition_count() {
+            *starting = Default::default();
+        }
         run
     }
 }
@@ -221,7 +223,7 @@ impl ExecutionPlan for AdmitExec {
     ) -> Result<SendableRecordBatchStream> {
         let (run, input) = (self.run(partition), self.input.clone());
         let opened = async move {
-            let admitted = run.context.get_or_try_init(|| admit(&input, &context));
+            let admitted = run.get_or_try_init(|| admit(&input, &context));
             let batches = input.execute(partition, admitted.await?.clone())?;
             // The run lasts until the last batch or the first error, and no longer.
             let state = (batches, run);

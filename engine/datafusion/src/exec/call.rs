@@ -41,7 +41,7 @@ impl WindowCall {
     }
 
     /// The function's name, unless it is a user's, which may have taken a built-in's name.
-    fn built_in(&self) -> Option<&str> {
+    pub(crate) fn built_in(&self) -> Option<&str> {
         let built_in = match &self.function {
             WindowFunctionDefinition::AggregateUDF(f) => {
                 all_default_aggregate_functions().contains(f)

@@ -11,9 +11,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::stats::Precision;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 use futures::{StreamExt, TryStreamExt, stream};
 use spillring::Pool;
 use tokio::runtime::Handle;
@@ -77,7 +80,7 @@ impl Job {
             return stage.open(self, partition, columns);
         }
         let batches = self.pull(plan, partition, columns);
-        let count = None;
+        let count = exact_rows(plan);
         Ok(Rows { batches, count })
     }
 
@@ -104,6 +107,23 @@ impl Job {
     }
 }
 
+/// The rows of a table that `plan` passes on whole. Statistics of anything more are too often
+/// called exact when they are not.
+fn exact_rows(plan: &Plan) -> Option<u64> {
+    match (plan.children().as_slice(), plan.cardinality_effect()) {
+        _ if plan.fetch().is_some() => None,
+        ([input], CardinalityEffect::Equal) => exact_rows(input),
+        ([], _) => {
+            let known = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new());
+            match known.ok()?.num_rows {
+                Precision::Exact(rows) => Some(rows as u64),
+                _ => None,
+            }
+        }
+        _ => None,
+    }
+}
+
 /// The stream of `partition`. Its job starts when it is first polled.
 pub(super) fn execute(
     stage: impl Stage + 'static,
@@ -112,6 +132,7 @@ pub(super) fn execute(
     context: Arc<TaskContext>,
 ) -> SendableRecordBatchStream {
     let columns: Vec<_> = (0..schema.fields().len()).collect();
+    let batch_rows = context.session_config().batch_size();
     let started = async move {
         let leases = Leases::take(&context, stacked_demands(&stage, partition)).await?;
         let (alive, consumer) = watch::channel(());
@@ -141,7 +162,18 @@ pub(super) fn execute(
             Result::<_>::Ok(batch.map(|batch| (batch, output)))
         }))
     };
-    let batches = stream::once(started).try_flatten();
+    // Our batches are cut by bytes, and the operators above count on a limit in rows.
+    let cut =
+        move |batch: RecordBatch| {
+            let (rows, starts) = (batch.num_rows(), (0..batch.num_rows()).step_by(batch_rows));
+            stream::iter(starts.map(move |start| {
+                Result::<_>::Ok(batch.slice(start, batch_rows.min(rows - start)))
+            }))
+        };
+    let batches = stream::once(started)
+        .try_flatten()
+        .map_ok(cut)
+        .try_flatten();
     Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }
 

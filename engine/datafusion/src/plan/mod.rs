@@ -8,6 +8,7 @@
 //!
 //! They wrap or extend what the context already has, so a host's own planner and rules still apply.
 
+mod defaults;
 mod disclose;
 mod fallback;
 mod frames;

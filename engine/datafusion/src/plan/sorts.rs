@@ -27,6 +27,8 @@ use crate::exec::{self, AdmitExec, Plan, SortExec, SortScope, TotalsExec, is_ord
 const TOP_K_PART: usize = 32;
 /// The size of a row that statistics say nothing about.
 const UNKNOWN_ROW_BYTES: usize = 1 << 10;
+/// What a top-k keeps for each row beside the row itself: a heap entry and an encoded key.
+const TOP_K_ENTRY_BYTES: usize = 96;
 
 #[derive(Debug)]
 pub(super) struct PlanSorts {
@@ -146,8 +148,9 @@ impl PlanSorts {
                 .get_value()
                 .zip(known.num_rows.get_value());
             let row_bytes = size.and_then(|(bytes, &rows)| bytes.checked_div(rows));
+            let row_bytes = row_bytes.unwrap_or(UNKNOWN_ROW_BYTES) + TOP_K_ENTRY_BYTES;
             let rows = fetch.saturating_mul(partitions(input));
-            if rows.saturating_mul(row_bytes.unwrap_or(UNKNOWN_ROW_BYTES)) <= self.top_k_bytes {
+            if rows.saturating_mul(row_bytes) <= self.top_k_bytes {
                 return Ok(false);
             }
         }

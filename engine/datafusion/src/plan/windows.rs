@@ -14,6 +14,7 @@ use datafusion::physical_plan::sorts::sort::SortExec as HostSortExec;
 use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 
+use super::defaults::{self, RowDefault};
 use super::order::{self, Order, Wanted};
 use super::{disclose, fallback, rescan};
 use crate::exec::{
@@ -48,12 +49,13 @@ fn rewrite(plan: Plan, wanted: &Wanted, threads: usize) -> Result<Plan> {
         return canonical_sort(sort, input);
     }
     if let Some(window) = plan.downcast_ref::<WindowAggExec>()
-        && let Some(specs) = specs(window)?
+        && let Some(mut specs) = specs(window)?
     {
         let below = wanted.and(&specs[0].partition_by, &specs[0].order_by);
         let input = rewrite(window.input().clone(), &below, threads)?;
+        let defaults: Vec<_> = specs.iter_mut().flat_map(defaults::extract).collect();
         let stack = |input, spec| place(input, spec, wanted, threads);
-        return with_columns_of(&plan, specs.into_iter().try_fold(input, stack)?);
+        return with_columns_of(&plan, specs.into_iter().try_fold(input, stack)?, &defaults);
     }
     let children = plan.children().into_iter();
     let children = children.map(|child| rewrite(child.clone(), wanted, threads));
@@ -191,20 +193,24 @@ fn compute_before_sort(input: Plan, spec: &mut WindowSpec) -> Result<Plan> {
 }
 
 /// The columns of `replacement` that `original` had, in their order.
-fn with_columns_of(original: &Plan, replacement: Plan) -> Result<Plan> {
+///
+/// The projection is there even if it changes nothing, until DataFusion's later rules drop it. Its
+/// sort pushdown hands a `LIMIT` down through every operator that requires an order, to a sort that
+/// would then hide rows from the window. It stops below an operator that requires none.
+fn with_columns_of(original: &Plan, replacement: Plan, defaults: &[RowDefault]) -> Result<Plan> {
     let (wanted, schema) = (original.schema(), replacement.schema());
-    if wanted == schema {
-        return Ok(replacement);
-    }
     // The input's columns have kept their places. Their names can repeat; those of calls cannot.
     let inputs = original.children()[0].schema().fields().len();
     let columns = wanted.fields().iter().enumerate().map(|(index, field)| {
-        let found = schema
-            .fields()
-            .iter()
-            .rposition(|f| f.name() == field.name());
-        let index = found.filter(|_| index >= inputs).unwrap_or(index);
-        (column(&schema, index), field.name().clone())
+        let name = field.name().clone();
+        let found = schema.fields().iter().rposition(|f| *f.name() == name);
+        let value = column(&schema, found.filter(|_| index >= inputs).unwrap_or(index));
+        Ok(match defaults.iter().find(|default| default.of == name) {
+            Some(default) => (default.apply(value, &schema)?, name),
+            None => (value, name),
+        })
     });
-    Ok(Arc::new(ProjectionExec::try_new(columns, replacement)?))
+    let columns = columns.collect::<Result<Vec<_>>>()?;
+    let projection = ProjectionExec::try_new_with_schema_metadata(columns, replacement, &wanted)?;
+    Ok(Arc::new(projection))
 }

@@ -3,7 +3,7 @@
 
 use datafusion::prelude::SessionContext;
 
-use super::{Engine, rows, same_row};
+use super::{Engine, assert_same_rows, rows};
 
 const TABLE: &str = "select value id, value * 7 % 5 k, nullif(value * 11 % 23, 3) n, \
     (value * 37 % 101) / 4.0 f, 's' || (value * 13 % 17) s from range(300)";
@@ -91,17 +91,7 @@ fn query(rng: &mut fastrand::Rng, table: &str) -> String {
         .collect();
     let payload = pick(rng, &["", "s,", "f + 1, k,"]);
     let filter = pick(rng, &["", "", "where n <> 7"]);
-    let order = pick(
-        rng,
-        &[
-            "id",
-            "id desc",
-            "k, id",
-            "k desc, f, id",
-            "id limit 20",
-            "n, id limit 100000 offset 9",
-        ],
-    );
+    let order = pick(rng, &["id", "id desc", "k, id", "k desc, f, id", "n, id"]);
     format!(
         "select id, {payload} {} from {table} {filter} order by {order}",
         calls.join(", ")
@@ -128,16 +118,25 @@ async fn random_windows_give_the_rows_of_stock_datafusion() {
         rows(&stock, statement).await.unwrap();
     }
     for _ in 0..120 {
-        let table = pick(&mut rng, &["plain", "ordered"]);
-        let sql = query(&mut rng, table);
-        let (got, want) = (
-            engine.rows(&sql).await,
-            rows(&stock, &sql).await.expect(&sql),
+        let table = pick(
+            &mut rng,
+            &[
+                "plain",
+                "ordered",
+                "(select * from plain order by id limit 250)",
+            ],
         );
-        assert_eq!(got.len(), want.len(), "{sql}");
-        for (got, want) in got.iter().zip(&want) {
-            assert!(same_row(got, want), "{sql}\n got: {got}\nwant: {want}");
-        }
+        let sql = query(&mut rng, table);
+        // Stock DataFusion can apply a limit before a window, so it is given none.
+        let limit = [20, 100_000, 100_000][rng.usize(..3)];
+        let mut want = rows(&stock, &sql).await.expect(&sql);
+        want.truncate(limit);
+        let sql = if rng.bool() || limit == 20 {
+            format!("{sql} limit {limit}")
+        } else {
+            sql
+        };
+        assert_same_rows(&engine.rows(&sql).await, &want, &sql);
     }
 }
 

@@ -174,3 +174,24 @@ async fn an_error_below_a_sort_reaches_the_caller_unchanged() {
         .until("memory is back", |engine| engine.held_bytes() == 0)
         .await;
 }
+
+#[tokio::test]
+async fn the_partitions_of_a_query_share_one_admission_even_one_after_the_other() {
+    let engine = Engine::with(64 * MIB, 4);
+    let sql = "select r, count(*) from (select rank() over (order by value % 50) r from range(50000)) group by r";
+    let frame = engine.ctx.sql(sql).await.unwrap();
+    let plan = frame.create_physical_plan().await.unwrap();
+    let (mut groups, mut pools) = (0, Vec::new());
+    for partition in 0..4 {
+        let mut stream = plan.execute(partition, engine.ctx.task_ctx()).unwrap();
+        while let Some(batch) = stream.next().await {
+            groups += batch.unwrap().num_rows();
+            pools.push(engine.runtime.stats().memory.pools);
+        }
+    }
+    assert_eq!(groups, 50);
+    assert!(
+        pools.is_sorted_by(|earlier, later| earlier >= later),
+        "{pools:?}"
+    );
+}

@@ -311,3 +311,33 @@ async fn null_and_constant_arguments_work() {
     let call = call.replace(" w", " (order by i)");
     check(&call, "Int32", "1, 2", "NULL NULL 2 0, NULL 9 4 0").await;
 }
+
+#[tokio::test]
+async fn a_default_may_come_from_the_current_row() {
+    let lag = "lag(x, 1, i - 7) over (order by i desc)";
+    check(lag, "Int32", "1, null, 3", "NULL, 3, -5").await;
+    let lead = "lead(x, 1, x * 10) ignore nulls over (order by i)";
+    check(lead, "Int32", "1, null, 3, null", "3, 3, 30, NULL").await;
+}
+
+#[tokio::test]
+async fn a_limit_above_a_window_hides_no_row_from_it() {
+    let engine = Engine::new();
+    engine
+        .rows("create table t as select value * 7 % 1000 x from range(1000)")
+        .await;
+    for table in ["t", "(select x from t order by x limit 1000)"] {
+        for call in ["count(*)", "cardinality(array_agg(x)"] {
+            let end = if call.ends_with("(*)") { "" } else { ")" };
+            for window in [
+                "",
+                "order by x rows between 5 preceding and unbounded following",
+            ] {
+                let sql = format!(
+                    "select x, {call} over ({window}){end} from {table} order by x limit 2"
+                );
+                assert_eq!(engine.text(&sql).await, "0 1000|1 1000", "{sql}");
+            }
+        }
+    }
+}

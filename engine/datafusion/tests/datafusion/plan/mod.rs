@@ -135,3 +135,10 @@ fn same_row(left: &str, right: &str) -> bool {
     };
     left.len() == right.len() && left.iter().zip(&right).all(same)
 }
+
+fn assert_same_rows(got: &[String], want: &[String], sql: &str) {
+    assert_eq!(got.len(), want.len(), "{sql}");
+    for (got, want) in got.iter().zip(want) {
+        assert!(same_row(got, want), "{sql}\n got: {got}\nwant: {want}");
+    }
+}

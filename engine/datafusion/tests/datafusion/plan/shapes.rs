@@ -222,3 +222,32 @@ async fn installing_keeps_the_context_and_cannot_be_repeated() {
     let error = spillring_datafusion::install(&ctx, &engine.runtime).unwrap_err();
     assert!(error.to_string().contains("already"), "{error}");
 }
+
+#[tokio::test]
+async fn a_known_row_count_lets_ntile_stream() {
+    let engine = Engine::with(16 * MIB, 2);
+    let rows = "select value id, repeat(lpad(value::text, 10, '0'), 100) s from range(30000)";
+    engine.parquet("t", rows, 5000).await;
+    let sql =
+        "select sum(octet_length(s)), sum(n) from (select s, ntile(3) over (order by id) n from t)";
+    assert_eq!(engine.text(sql).await, "30000000 60000");
+    assert_eq!(engine.spilled_bytes(), 0);
+}
+
+#[tokio::test]
+async fn batches_keep_to_the_batch_size() {
+    let engine = engine(64 * MIB, 2).await;
+    engine
+        .rows("set datafusion.execution.batch_size = 700")
+        .await;
+    let frame = engine
+        .ctx
+        .sql("select ts from t order by ts")
+        .await
+        .unwrap();
+    let batches = frame.collect().await.unwrap();
+    assert_eq!(
+        batches.iter().map(|batch| batch.num_rows()).max(),
+        Some(700)
+    );
+}

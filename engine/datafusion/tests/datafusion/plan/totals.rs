@@ -1,6 +1,6 @@
 //! Whole-partition aggregates over a file, which are computed from a first scan.
 
-use super::{Engine, MIB, same_row};
+use super::{Engine, MIB, assert_same_rows};
 
 const ROWS: &str = "select value id, nullif(value % 7, 2) k, 'g' || (value % 3) g, \
     nullif(value % 100, 5) / 8.0 v, repeat('x', value % 9) s from range(3000)";
@@ -33,10 +33,7 @@ async fn totals_from_a_first_scan_equal_those_from_a_sort() {
             engine.rows(&over("t")).await,
             engine.rows(&over("memory")).await,
         );
-        assert_eq!(got.len(), want.len(), "{sql}");
-        for (got, want) in got.iter().zip(&want) {
-            assert!(same_row(got, want), "{sql}\n got: {got}\nwant: {want}");
-        }
+        assert_same_rows(&got, &want, sql);
     }
 }
 
