@@ -178,8 +178,8 @@ fn cost_model(table: &Table<'_>, kind: TierKind) -> Parsed<CostModel> {
 
 fn depth(field: Field<'_>) -> Parsed<usize> {
     match field.count()? {
-        requests @ ..=256 => Ok(requests as usize),
-        _ => Err(field.problem("it can be at most 256")),
+        requests @ ..=64 => Ok(requests as usize),
+        _ => Err(field.problem("it can be at most 64")),
     }
 }
 

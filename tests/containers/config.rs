@@ -180,7 +180,7 @@ fn a_mistake_gets_its_line_and_a_mend() {
         ("[[tier]]\npath = '/a'\ncapacity = '50%'", 3, "give a size"),
         ("[[tier]]\npath = '/a'\ncapacity = 100", 3, "add a unit"),
         ("[[tier]]\npath = '/a'\nlatency_goal = 5", 3, "ms"),
-        ("[[tier]]\npath = '/a'\ndepth = 999", 3, "at most 256"),
+        ("[[tier]]\npath = '/a'\ndepth = 999", 3, "at most 64"),
         (
             "[[tier]]\npath = '/a'\n[[tier]]\npath = '/b'\nname = 'ssd'",
             5,
