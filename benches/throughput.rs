@@ -11,8 +11,8 @@ use flood::*;
 use rustix::time::{ClockId, clock_gettime};
 use spillring_io::*;
 
-const ROUNDS: usize = 5;
-const TURN: Duration = Duration::from_millis(300);
+const ROUNDS: usize = 15;
+const TURN: Duration = Duration::from_millis(150);
 const DEPTH: usize = 16;
 const GIB: f64 = (1u64 << 30) as f64;
 
@@ -81,7 +81,7 @@ fn run_scheduler<B: Buffer>(
     })
 }
 
-fn run_fio(folder: &Path, direction: Direction, options: &[&str]) -> Outcome<Sample> {
+fn run_fio(folder: &Path, direction: Direction, engine: &str) -> Outcome<Sample> {
     let pattern = if direction == Direction::Write {
         "write"
     } else {
@@ -106,7 +106,7 @@ fn run_fio(folder: &Path, direction: Direction, options: &[&str]) -> Outcome<Sam
             format!("--iodepth={DEPTH}"),
             format!("--runtime={}ms", TURN.as_millis()),
         ])
-        .args(options)
+        .arg(format!("--ioengine={engine}"))
         .output()?;
     if !output.status.success() {
         return Err(String::from_utf8_lossy(&output.stderr).trim().into());
@@ -147,29 +147,25 @@ fn main() -> Outcome {
         }
     }
     let engine = if probe_ring().is_ok() {
-        "--ioengine=io_uring"
+        "io_uring"
     } else {
-        "--ioengine=libaio"
+        "libaio"
     };
-    for (name, options) in [
-        ("fio", vec![engine]),
-        (
-            "fio, registered buffers",
-            vec!["--ioengine=io_uring", "--fixedbufs"],
-        ),
-    ] {
-        let folder = fio_folder.path();
-        let contender = Contender::new(name, move |direction| run_fio(folder, direction, &options));
-        // The first run also lays out the file.
-        match (contender.run)(Direction::Read) {
-            Ok(_) => contenders.push(contender),
-            Err(refusal) => println!("Left out: {name}: {refusal}"),
-        }
+    let fio = Contender::new("fio", |direction| {
+        run_fio(fio_folder.path(), direction, engine)
+    });
+    // The first run also lays out the file.
+    match (fio.run)(Direction::Read) {
+        Ok(_) => contenders.push(fio),
+        Err(refusal) => println!("Left out: fio: {refusal}"),
     }
 
     for _ in 0..ROUNDS {
         for (index, direction) in [Direction::Write, Direction::Read].into_iter().enumerate() {
-            for contender in &mut contenders {
+            // A turn inherits the state that the last one left the disk in, so no order is fair for long.
+            let mut turns = Vec::from_iter(&mut contenders);
+            fastrand::shuffle(&mut turns);
+            for contender in turns {
                 contender.samples[index].push((contender.run)(direction)?);
             }
         }
