@@ -137,15 +137,17 @@ impl State {
     ///
     /// Faulting pages in costs more than writing them to a fast disk. So near the limit this
     /// evicts a little more, until a cached run is long enough, rather than trade the short runs
-    /// for new pages. The margin that it leaves lets reservations vary without such trades either.
+    /// for new pages. The margin that it leaves lets reservations vary without such trades either,
+    /// and widens with what they have cost so far.
     pub(super) fn take_frame(&mut self, bytes: usize) -> Result<Frame> {
         self.clock = self.clock.wrapping_add(1);
         let cache = self.cache_bytes();
+        let margin = self.trimmed_bytes.clamp(cache / 32, cache / 8);
         loop {
             if let Some(frame) = self.arena.take_cached(bytes) {
                 return Ok(frame);
             }
-            let may_grow = self.arena.resident_bytes() + bytes + cache / 32 <= cache;
+            let may_grow = self.arena.resident_bytes() + bytes + margin <= cache;
             let is_shredded = self.arena.cached_bytes() > cache / 16 + bytes;
             if may_grow || is_shredded || !self.reclaim_standby() {
                 break;

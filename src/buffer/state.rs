@@ -94,6 +94,8 @@ pub(crate) struct State {
     pub(super) table: Table,
     pub(super) pools: Slab<PoolState>,
     pub(super) reserved_bytes: usize,
+    /// The cached memory that had to make way since there were last no blocks.
+    pub(super) trimmed_bytes: usize,
 
     pub(super) standby: Line,
     pub(super) discardable: BTreeSet<(NonZeroU32, BlockId)>,
@@ -135,6 +137,7 @@ impl State {
             table: Table::default(),
             pools: Slab::new(),
             reserved_bytes: 0,
+            trimmed_bytes: 0,
             standby: Line::default(),
             discardable: BTreeSet::new(),
             spills: Spills::default(),
@@ -195,9 +198,13 @@ impl State {
 
     /// Keeps the arena's part of the RSS within the limit, with few calls to the kernel.
     fn trim_cache(&mut self) {
-        let cache = self.cache_bytes();
-        if self.arena.resident_bytes() > cache {
+        let (cache, resident) = (self.cache_bytes(), self.arena.resident_bytes());
+        if resident > cache {
             self.arena.trim(cache - cache / 64);
+            self.trimmed_bytes += resident - self.arena.resident_bytes();
+        }
+        if self.table.len() == 0 {
+            self.trimmed_bytes = 0;
         }
     }
 

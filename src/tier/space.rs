@@ -12,6 +12,8 @@ use crate::pages::{PAGE_BYTES, RangeSet};
 const LARGEST_FILE_BYTES: u64 = u32::MAX as u64 * PAGE_BYTES as u64;
 /// The file grows rather than scatter blocks over free runs shorter than this.
 const SHORTEST_RUN_BYTES: u64 = 1 << 20;
+/// Punching a hole holds up the file's other IO, so a busy file gives back only runs this long.
+const SHORTEST_BUSY_SURPLUS_BYTES: u64 = 64 << 20;
 const LARGEST_GROWTH_BYTES: u64 = 64 << 20;
 
 #[derive(Debug)]
@@ -26,6 +28,8 @@ pub(super) struct Space {
     used_bytes: u64,
     /// Allocated since the last call to `take_surplus`.
     recent_bytes: u64,
+    /// Whether anything was allocated or released since then.
+    is_busy: bool,
 }
 
 impl Space {
@@ -40,6 +44,7 @@ impl Space {
             cursor: 0,
             used_bytes: 0,
             recent_bytes: 0,
+            is_busy: false,
         }
     }
 
@@ -83,16 +88,14 @@ impl Space {
         self.cursor = range.end;
         self.used_bytes += len;
         self.recent_bytes += len;
+        self.is_busy = true;
         Some((range, growth))
     }
 
     fn grow(&mut self, len: u64) -> Option<Range<u64>> {
         let room = self.capacity_bytes - self.file_bytes();
-        let is_sparse = self.backed.total() > self.used_bytes.max(SHORTEST_RUN_BYTES)
-            && self
-                .backed
-                .longest()
-                .is_some_and(|run| run.end - run.start >= len);
+        let is_sparse =
+            self.backed.total() > self.used_bytes.max(SHORTEST_RUN_BYTES) && self.has_run_of(len);
         if room < len || self.refused.total() > 0 || is_sparse {
             return None;
         }
@@ -105,6 +108,7 @@ impl Space {
 
     pub(super) fn release(&mut self, range: Range<u64>) {
         self.used_bytes -= range.end - range.start;
+        self.is_busy = true;
         self.backed.insert(range);
     }
 
@@ -126,9 +130,13 @@ impl Space {
         }
     }
 
-    /// Whether `take_surplus` may find something, now or once writing has paused.
+    /// Whether `take_surplus` may find something, now or once the file is quiet.
     pub(super) fn has_surplus(&self) -> bool {
-        let is_long = |run: Range<u64>| run.end - run.start >= self.shortest_surplus();
+        self.has_run_of(self.shortest_surplus())
+    }
+
+    fn has_run_of(&self, len: u64) -> bool {
+        let is_long = |run: Range<u64>| run.end - run.start >= len;
         self.backed.longest().is_some_and(is_long)
     }
 
@@ -139,8 +147,12 @@ impl Space {
         if self.used_bytes == 0 {
             self.forgive();
         }
+        let shortest = match std::mem::take(&mut self.is_busy) {
+            true => SHORTEST_BUSY_SURPLUS_BYTES,
+            false => self.shortest_surplus(),
+        };
         let mut surplus = Vec::new();
-        while self.has_surplus() && self.backed.total() > kept_bytes {
+        while self.has_run_of(shortest) && self.backed.total() > kept_bytes {
             let run = self
                 .backed
                 .take_some(self.backed.total() - kept_bytes)
