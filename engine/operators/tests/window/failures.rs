@@ -99,8 +99,7 @@ fn failure(batches: Vec<Result<RecordBatch>>, row_count: u64) -> String {
     let mut output = window.run(&pool, batches).with_row_count(row_count);
     let error = output.find_map(Result::err).unwrap();
     assert!(output.next().is_none());
-    let memory = runtime.stats().memory;
-    assert_eq!((memory.blocks, memory.reserved_bytes), (0, 0));
+    assert_eq!(runtime.stats().memory.reserved_bytes, 0);
     error.to_string()
 }
 

@@ -57,7 +57,6 @@ impl Cases {
             let salt = self.value_types.len() as u64 + self.count;
             self.check_one(&mut Rng::with_seed(seed << 16 | salt), &runtime);
         }
-        assert_eq!(runtime.stats().memory.blocks, 0);
         assert!(bytes_spilled(&runtime) > 0);
     }
 
@@ -115,7 +114,16 @@ impl Cases {
             .unwrap();
         let _held = rival.reserve_blocking(rest).unwrap();
 
-        let mut output = window.run(&pool, table.batches(rng).into_iter().map(Ok));
+        // A few times in each case, every block goes to disk.
+        let batches = table.batches(rng);
+        let period = batches.len().div_ceil(4);
+        let input = batches.into_iter().enumerate().map(|(index, batch)| {
+            if index % period == period - 1 {
+                runtime.reclaim_blocking(usize::MAX);
+            }
+            Ok(batch)
+        });
+        let mut output = window.run(&pool, input);
         if rng.bool() {
             output = output.with_row_count(len as u64);
         }

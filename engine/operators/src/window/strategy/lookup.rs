@@ -16,7 +16,7 @@ use crate::window::arrival::Arrival;
 use crate::window::bounds::{Frames, Motion, Selection};
 use crate::window::tape::Space;
 
-/// So many copies of each value leave a batch small enough, and are not worth measuring.
+/// Measuring a nested value allocates, and so few copies of each leave a batch small enough.
 const FEW_COPIES: usize = 4;
 
 /// Which value of a frame is wanted.
@@ -130,7 +130,12 @@ impl Lookup {
         let values = self.candidates.take(&distinct)?.column(0).clone();
         let (mut indices, mut bytes) = (Vec::with_capacity(picked.len()), 0);
         for (index, run) in runs().take(values.len()).enumerate() {
-            let value_bytes = if run.len() > FEW_COPIES {
+            let unmeasured = if values.data_type().is_nested() {
+                FEW_COPIES
+            } else {
+                1
+            };
+            let value_bytes = if run.len() > unmeasured {
                 copied_bytes(&values, index)?
             } else {
                 0
