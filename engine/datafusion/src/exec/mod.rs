@@ -86,6 +86,19 @@ macro_rules! stage {
     };
 }
 
+/// Lets DataFusion narrow the field `output` of an operator.
+macro_rules! embeds_projection {
+    ($operator:ty) => {
+        impl EmbeddedProjection for $operator {
+            fn with_projection(&self, columns: Option<Vec<usize>>) -> Result<Self> {
+                let mut narrowed = self.clone();
+                narrowed.output = self.output.narrowed(columns)?;
+                Ok(narrowed)
+            }
+        }
+    };
+}
+
 mod admit;
 mod call;
 mod canonical;

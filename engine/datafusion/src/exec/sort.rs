@@ -135,15 +135,7 @@ impl Stage for SortExec {
     }
 }
 
-impl EmbeddedProjection for SortExec {
-    fn with_projection(&self, columns: Option<Vec<usize>>) -> Result<Self> {
-        let output = self.output.narrowed(columns)?;
-        Ok(Self {
-            output,
-            ..self.clone()
-        })
-    }
-}
+embeds_projection!(SortExec);
 
 impl DisplayAs for SortExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {

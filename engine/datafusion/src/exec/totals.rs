@@ -298,13 +298,7 @@ impl Stage for TotalsExec {
     }
 }
 
-impl EmbeddedProjection for TotalsExec {
-    fn with_projection(&self, columns: Option<Vec<usize>>) -> Result<Self> {
-        let mut totals = self.clone();
-        totals.output = self.output.narrowed(columns)?;
-        Ok(totals)
-    }
-}
+embeds_projection!(TotalsExec);
 
 impl DisplayAs for TotalsExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {

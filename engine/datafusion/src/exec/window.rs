@@ -151,13 +151,7 @@ impl Stage for WindowExec {
     }
 }
 
-impl EmbeddedProjection for WindowExec {
-    fn with_projection(&self, columns: Option<Vec<usize>>) -> Result<Self> {
-        let mut window = self.clone();
-        window.output = self.output.narrowed(columns)?;
-        Ok(window)
-    }
-}
+embeds_projection!(WindowExec);
 
 impl DisplayAs for WindowExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {

@@ -128,3 +128,32 @@ async fn the_fallback_refuses_an_offset_that_it_would_misread() {
     let error = Engine::new().error(sql).await;
     assert!(error.contains("cast the key"), "{error}");
 }
+
+#[tokio::test]
+async fn an_endless_stream_is_left_to_datafusion_only_where_it_would_need_a_sort() {
+    let engine = Engine::new();
+    let file = engine.folder.path().join("stream.csv");
+    std::fs::write(&file, "ts,k\n1,7\n2,8\n3,7\n4,8\n").unwrap();
+    let source = format!(
+        "stored as csv with order (ts) location '{}'",
+        file.display()
+    );
+    let create = "create unbounded external table u (ts bigint, k bigint)";
+    engine
+        .rows(&format!(
+            "{create} {source} options ('format.has_header' 'true')"
+        ))
+        .await;
+    for (window, falls_back, want) in [("", false, "1|3|6|10"), ("partition by k", true, "1|2|4|6")]
+    {
+        let sql = format!("select sum(ts) over ({window} order by ts) from u");
+        assert_eq!(
+            engine.plan(&sql).await.contains("Fallback"),
+            falls_back,
+            "{sql}"
+        );
+        let mut rows = engine.rows(&sql).await;
+        rows.sort_by_key(|row| row.parse::<i64>().unwrap());
+        assert_eq!(rows.join("|"), want, "{sql}");
+    }
+}
