@@ -14,7 +14,7 @@ use datafusion::error::{DataFusionError, Result};
 use parquet::arrow::{
     FieldLevels, ProjectionMask, parquet_to_arrow_field_levels, parquet_to_arrow_schema,
 };
-use parquet::basic::{Compression, PageType};
+use parquet::basic::{Compression, PageType, Type};
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{
     ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
@@ -233,27 +233,45 @@ fn text_bytes(chunk: &ColumnChunkMetaData) -> usize {
 }
 
 fn open_bytes(chunk: &ColumnChunkMetaData) -> usize {
-    let total = size(chunk.uncompressed_size());
-    let stored_dictionary = chunk.dictionary_page_offset().map_or(0, |start| {
-        size(chunk.data_page_offset().saturating_sub(start))
-    });
-    let expansion = total as f64 / size(chunk.compressed_size()).max(1) as f64;
-    let dictionary = total.min((stored_dictionary as f64 * expansion) as usize);
-    let data_pages = chunk.page_encoding_stats().map(|counts| {
-        let data = counts
-            .iter()
-            .filter(|pages| pages.page_type != PageType::DICTIONARY_PAGE);
-        data.map(|pages| size(pages.count.into())).sum::<usize>()
-    });
-    let page = match data_pages {
-        Some(pages) if pages > 0 => (total - dictionary) / pages,
-        _ => (total - dictionary).min(USUAL_PAGE_BYTES),
+    let data_bytes = size(chunk.uncompressed_size()) - dictionary_bytes(chunk);
+    let page = match average_page_bytes(chunk) {
+        Some(bytes) if !is_recut(chunk) => bytes,
+        _ => data_bytes.min(USUAL_PAGE_BYTES),
     };
     let decoder = match chunk.compression() {
         Compression::ZSTD(_) => STATEFUL_DECODER_BYTES,
         _ => DECODER_BYTES,
     };
-    dictionary + page + decoder
+    dictionary_bytes(chunk) + page + decoder
+}
+
+fn dictionary_bytes(chunk: &ColumnChunkMetaData) -> usize {
+    let total = size(chunk.uncompressed_size());
+    let start = chunk.dictionary_page_offset();
+    let stored = start.map_or(0, |start| {
+        size(chunk.data_page_offset().saturating_sub(start))
+    });
+    let expansion = total as f64 / size(chunk.compressed_size()).max(1) as f64;
+    total.min((stored as f64 * expansion) as usize)
+}
+
+/// Of the data pages, if the writer has counted them.
+fn average_page_bytes(chunk: &ColumnChunkMetaData) -> Option<usize> {
+    let counts = chunk.page_encoding_stats()?.iter();
+    let data = counts.filter(|pages| pages.page_type != PageType::DICTIONARY_PAGE);
+    let pages = data.map(|pages| size(pages.count.into())).sum();
+    (size(chunk.uncompressed_size()) - dictionary_bytes(chunk)).checked_div(pages)
+}
+
+/// Whether the chunk's pages may be huge, and are of a kind that can be read in parts.
+pub(super) fn is_recut(chunk: &ColumnChunkMetaData) -> bool {
+    use Compression::{SNAPPY, UNCOMPRESSED, ZSTD};
+    let column = chunk.column_descr();
+    average_page_bytes(chunk).unwrap_or(size(chunk.uncompressed_size())) > 2 * USUAL_PAGE_BYTES
+        && matches!(chunk.compression(), UNCOMPRESSED | SNAPPY | ZSTD(_))
+        && column.max_rep_level() == 0
+        && column.max_def_level() <= 1
+        && column.physical_type() != Type::BOOLEAN
 }
 
 /// A size from the footer, held to a range in which sums of such sizes cannot overflow.

@@ -23,6 +23,8 @@ use crate::host::limit_bytes;
 
 const BATCH_BYTES: usize = 1 << 20;
 const MIN_ALLOWANCE_BYTES: usize = 12 << 20;
+/// What the reader of a band's spill file holds beside its batch.
+const SPILL_READER_BYTES: usize = 64 << 10;
 const MAX_LANES: usize = 8;
 /// How many batches a lane may be ahead of its consumer.
 const LANE_DEPTH: usize = 2;
@@ -160,6 +162,7 @@ impl Reader {
                 let batches = through_spill_file(batches, band, &env).await?;
                 strands.push(Strand { columns, batches });
             }
+            buffers.expect(BATCH_BYTES + strands.len() * SPILL_READER_BYTES);
             buffers.free_idle();
             Result::<_>::Ok(zip(schema, strands))
         };

@@ -20,7 +20,7 @@ use super::pieces::{Batches, Division, Input, Piece, Size};
 use crate::host::memory::FLOOR_BYTES;
 use crate::host::{Plan, batch_size, derive, limit_bytes};
 
-const FEWEST_PIECES: usize = 8;
+const FEWEST_PIECES: usize = 16;
 const MOST_PIECES: usize = 64;
 /// Each piece being written should have this much memory, or its last block is evicted unfilled.
 const WRITER_BYTES: usize = 128 << 10;

@@ -4,8 +4,10 @@
 //! columns go through the `parquet` crate's, in steps of a number of rows that the footer suggests.
 
 mod buffers;
+mod extent;
 mod hybrid;
 mod pages;
+mod recut;
 mod snappy;
 mod text;
 

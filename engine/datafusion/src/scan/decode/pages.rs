@@ -1,7 +1,7 @@
 //! Reads and decompresses the pages of column chunks, one at a time, into reused buffers.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::BufReader;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -10,12 +10,14 @@ use parquet::arrow::arrow_reader::RowGroups;
 use parquet::basic::{Compression, Type};
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::Result;
-use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
 
+use super::extent::Extent;
+use super::recut::Recut;
 use super::text::split_values;
 use super::{Buffers, snappy};
-use crate::scan::file::{RowGroup, corrupt};
+use crate::scan::file::{RowGroup, corrupt, is_recut};
 
 /// Enough for a page header without long statistics.
 const HEADER_BYTES: usize = 512;
@@ -54,26 +56,22 @@ impl Chunks {
 
     pub fn pages(&self, leaf: usize) -> Result<Pages> {
         let chunk = self.group.metadata().column(leaf);
-        let is_snappy = chunk.compression() == Compression::SNAPPY;
-        // Told that the chunk is not compressed, the crate hands over its pages as they are.
-        let codec = if is_snappy {
-            Compression::UNCOMPRESSED
+        let (source, rows) = (Arc::clone(&self.source), self.group.rows());
+        let (stored, snappy): (Box<dyn PageReader>, _) = if is_recut(chunk) {
+            (Box::new(Recut::new(&source.file, chunk, rows)?), None)
+        } else if chunk.compression() == Compression::SNAPPY {
+            let buffers = Arc::clone(&source.buffers);
+            let packed = SerializedPageReader::new(source, &without_codec(chunk)?, rows, None)?;
+            (Box::new(packed), Some(buffers))
         } else {
-            chunk.compression()
-        };
-        let chunk = chunk
-            .clone()
-            .into_builder()
-            .set_compression(codec)
-            .build()?;
-        Ok(Pages {
-            stored: SerializedPageReader::new(
-                Arc::clone(&self.source),
-                &chunk,
-                self.group.rows(),
+            (
+                Box::new(SerializedPageReader::new(source, chunk, rows, None)?),
                 None,
-            )?,
-            snappy: is_snappy.then(|| Arc::clone(&self.source.buffers)),
+            )
+        };
+        Ok(Pages {
+            stored,
+            snappy,
             pace: self.pace,
             ready: None,
         })
@@ -136,7 +134,7 @@ impl PageIterator for OneChunk {}
 
 /// The decompressed pages of one column chunk.
 pub(super) struct Pages {
-    stored: SerializedPageReader<Source>,
+    stored: Box<dyn PageReader>,
     /// Where to decompress to, if `stored` leaves that to us.
     snappy: Option<Arc<Buffers>>,
     pace: Pace,
@@ -233,7 +231,21 @@ fn compressed(page: &mut Page) -> Option<(&mut Bytes, usize)> {
     (buffer.len() != level_bytes).then_some((buffer, level_bytes))
 }
 
-/// A file that is read by position, so that all columns share one descriptor.
+/// Told that a chunk is not compressed, the `parquet` crate hands over its pages as they are.
+pub(super) fn without_codec(chunk: &ColumnChunkMetaData) -> Result<ColumnChunkMetaData> {
+    chunk
+        .clone()
+        .into_builder()
+        .set_compression(Compression::UNCOMPRESSED)
+        .build()
+}
+
+pub(super) fn header_reader(file: &Arc<File>, offset: u64) -> BufReader<Extent> {
+    let (file, len) = (Arc::clone(file), u64::MAX);
+    BufReader::with_capacity(HEADER_BYTES, Extent { file, offset, len })
+}
+
+/// A file whose pages are read into lent buffers.
 struct Source {
     file: Arc<File>,
     buffers: Arc<Buffers>,
@@ -246,32 +258,15 @@ impl Length for Source {
 }
 
 impl ChunkReader for Source {
-    type T = BufReader<Cursor>;
+    type T = BufReader<Extent>;
 
     fn get_read(&self, offset: u64) -> Result<Self::T> {
-        let file = Arc::clone(&self.file);
-        Ok(BufReader::with_capacity(
-            HEADER_BYTES,
-            Cursor { file, offset },
-        ))
+        Ok(header_reader(&self.file, offset))
     }
 
     fn get_bytes(&self, offset: u64, len: usize) -> Result<Bytes> {
         let mut loan = self.buffers.lend(len);
         self.file.read_exact_at(loan.as_mut(), offset)?;
         Ok(Bytes::from_owner(loan))
-    }
-}
-
-struct Cursor {
-    file: Arc<File>,
-    offset: u64,
-}
-
-impl Read for Cursor {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = self.file.read_at(buffer, self.offset)?;
-        self.offset += len as u64;
-        Ok(len)
     }
 }

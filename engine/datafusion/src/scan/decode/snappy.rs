@@ -73,6 +73,17 @@ impl<'a> Decoder<'a> {
         }
     }
 
+    /// Decodes after the first `written` bytes of the output for as long as the next element is
+    /// whole, valid and has room. Returns how far it got in the elements and in the output.
+    pub fn resume(elements: &'a [u8], output: &'a mut [u8], written: usize) -> (usize, usize) {
+        let mut page = Self {
+            written,
+            ..Self::new(elements, output)
+        };
+        while page.advance() == Some(true) {}
+        (page.read, page.written)
+    }
+
     /// Fills the whole output.
     pub fn finish(self) -> Option<()> {
         // A copy on the stack, whose fields the compiler keeps in registers.

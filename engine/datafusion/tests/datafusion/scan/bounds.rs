@@ -1,14 +1,14 @@
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, StructArray};
+use datafusion::arrow::array::{ArrayRef, BinaryArray, RecordBatch, StringArray, StructArray};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::TryStreamExt;
-use parquet::basic::Compression;
-use parquet::file::properties::EnabledStatistics;
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterPropertiesBuilder, WriterVersion};
 
-use super::{Files, batch, groups_of, integers};
+use super::{Files, batch, groups_of, integers, seeded};
 
 const MIB: usize = 1 << 20;
 
@@ -123,4 +123,69 @@ async fn readers_are_as_few_as_the_memory_demands() {
         }
     }
     assert_eq!(rows, written.num_rows());
+}
+
+fn one_page() -> WriterPropertiesBuilder {
+    groups_of(1 << 20)
+        .set_dictionary_enabled(false)
+        .set_encoding(Encoding::PLAIN)
+        .set_data_page_size_limit(1 << 30)
+        .set_data_page_row_count_limit(1 << 30)
+}
+
+#[tokio::test]
+async fn a_huge_page_is_read_in_parts() {
+    let mut rng = seeded(7);
+    let mut present = |row: i64| row / 999 % 9 > 1 || (row / 999 % 9 == 1 && rng.bool());
+    let numbers = integers((0..350_000).map(|row| present(row).then_some(row)));
+    let text = (0..350_000).map(|row| present(row).then(|| format!("{row:0$}", row as usize % 30)));
+    let written = batch([
+        ("n", numbers),
+        ("s", Arc::new(text.collect::<StringArray>())),
+    ]);
+    for (codec, version) in [
+        (Compression::SNAPPY, WriterVersion::PARQUET_1_0),
+        (
+            Compression::ZSTD(ZstdLevel::default()),
+            WriterVersion::PARQUET_2_0,
+        ),
+        (Compression::UNCOMPRESSED, WriterVersion::PARQUET_1_0),
+    ] {
+        let properties = one_page()
+            .set_compression(codec)
+            .set_writer_version(version);
+        scans_within(&Files::of(&written, properties), &written, 4 * MIB).await;
+    }
+}
+
+#[tokio::test]
+async fn a_huge_page_may_hold_a_literal_longer_than_the_window() {
+    let mut rng = seeded(8);
+    let noise = (0..30).map(|_| (0..100_000).map(|_| rng.u8(..)).collect::<Vec<_>>());
+    let written = batch([("noise", Arc::new(BinaryArray::from_iter_values(noise)))]);
+    let files = Files::of(&written, one_page());
+
+    // Noise compresses to literals of 64 KiB, each after a header of three bytes. Ten of those
+    // become five of one byte and a long one, whose headers of five bytes take the same room.
+    const ELEMENT: usize = 3 + (64 << 10);
+    let mut file = std::fs::read(&files.paths[0]).unwrap();
+    let starts_literal = |at: usize| file[at..].starts_with(&[61 << 2, 0xff, 0xff]);
+    let start = (MIB..)
+        .find(|at| (0..10).all(|n| starts_literal(at + n * ELEMENT)))
+        .unwrap();
+    let old = &mut file[start..][..10 * ELEMENT];
+    let bytes: Vec<u8> = old
+        .chunks(ELEMENT)
+        .flat_map(|element| &element[3..])
+        .copied()
+        .collect();
+    let mut new = Vec::new();
+    for literal in bytes[..5].chunks(1).chain([&bytes[5..]]) {
+        new.push(63 << 2);
+        new.extend((literal.len() as u32 - 1).to_le_bytes());
+        new.extend(literal);
+    }
+    old.copy_from_slice(&new);
+    std::fs::write(&files.paths[0], file).unwrap();
+    assert!(files.query(1, "select * from t").await.unwrap() == written);
 }
