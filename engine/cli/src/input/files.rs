@@ -105,12 +105,12 @@ pub(super) fn find(pattern: &str) -> Result<Vec<PathBuf>> {
     // `**/*` matches a folder and also the files in it.
     files.sort();
     files.dedup();
-    note_partition_folder(&files);
+
     Ok(files)
 }
 
 /// Hive and Spark keep a column's value in a folder's name, such as `year=2025`, and not in the files.
-fn note_partition_folder(files: &[PathBuf]) {
+pub(super) fn note_partition_folder(files: &[PathBuf]) {
     let (first, last) = (&files[0], &files[files.len() - 1]);
     let differing = first
         .parent()

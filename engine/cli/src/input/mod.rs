@@ -145,6 +145,7 @@ impl TableArgs {
     }
 
     fn open(&self, paths: Vec<PathBuf>) -> Result<Arc<dyn TableProvider>> {
+        files::note_partition_folder(&paths);
         let first = paths[0].clone();
         let table: Arc<dyn TableProvider> = match files::common_format(&paths)? {
             Format::Parquet => Arc::new(ParquetTable::open(paths)?),
