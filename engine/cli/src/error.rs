@@ -39,11 +39,13 @@ impl Error {
         }
     }
 
-    pub(crate) fn usage(cause: impl Display) -> Self {
+    /// A wrong call or configuration.
+    pub fn usage(cause: impl Display) -> Self {
         Self::Usage(cause.to_string())
     }
 
-    pub(crate) fn failed(cause: impl Display) -> Self {
+    /// A failure of the work itself.
+    pub fn failed(cause: impl Display) -> Self {
         Self::Failed(cause.to_string())
     }
 

@@ -1,5 +1,6 @@
 //! The flags that configure the runtime. They win over the configuration file.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -30,6 +31,26 @@ pub struct RuntimeArgs {
 }
 
 impl RuntimeArgs {
+    /// These flags as they would be typed, for a child process.
+    pub fn to_flags(&self) -> Vec<OsString> {
+        let flags = [
+            (
+                "--memory-limit",
+                self.memory_limit.map(|bytes| format!("{bytes}B").into()),
+            ),
+            ("--config", self.config.clone().map(OsString::from)),
+            ("--spill-dir", self.spill_dir.clone().map(OsString::from)),
+            (
+                "--io-backend",
+                self.io_backend.map(|backend| backend.to_string().into()),
+            ),
+        ];
+        let given = flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some([flag.into(), value?]));
+        given.flatten().collect()
+    }
+
     /// The settings of the file, if there is one, with the flags on top.
     pub fn builder(&self) -> Result<RuntimeBuilder> {
         let mut builder = match &self.config {

@@ -16,6 +16,7 @@ use datafusion::common::{Result, config_err};
 use datafusion::prelude::SessionContext;
 use spillring::Runtime;
 
+pub use plan::frame_rule;
 pub use scan::ParquetTable;
 pub use views::{Suggestion, ViewInfo, ViewOptions, ViewState, Views};
 

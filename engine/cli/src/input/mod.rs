@@ -115,6 +115,18 @@ impl TableArgs {
         Ok(self.register_followed(context, scratch)?.0)
     }
 
+    /// The name of each table, with its files if they are Parquet.
+    pub fn parquet_files(&self) -> Result<Vec<(String, Option<Vec<PathBuf>>)>> {
+        let list = |flag: &String| {
+            let (name, path) = split_flag(flag)?;
+            let paths = files::find(path)?;
+            let is_parquet = paths.iter().all(|path| path.is_file())
+                && matches!(files::common_format(&paths)?, Format::Parquet);
+            Ok((name, is_parquet.then_some(paths)))
+        };
+        self.tables.iter().map(list).collect()
+    }
+
     pub(crate) fn register_followed(
         &self,
         context: &SessionContext,

@@ -25,6 +25,7 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use spillring::Runtime;
 
@@ -34,13 +35,21 @@ use crate::exec::{self, Plan};
 /// way, and a useful share for each operator that they pass through.
 const PARTITION_BYTES: usize = 8 << 20;
 
+/// The analyzer rule that keeps `RANGE` frames from being rounded or refused by type coercion.
+///
+/// [`install`](crate::install) adds it. A context that only plans, for another process to execute,
+/// needs it as its first analyzer rule.
+pub fn frame_rule() -> Arc<dyn AnalyzerRule + Send + Sync> {
+    Arc::new(frames::KeepFrames)
+}
+
 pub(crate) fn install(state: SessionState, runtime: &Runtime) -> SessionStateBuilder {
     let planner = Planner {
         inner: state.query_planner().clone(),
         runtime: runtime.clone(),
     };
     let mut analyzers = state.analyzer().rules.clone();
-    analyzers.insert(0, Arc::new(frames::KeepFrames));
+    analyzers.insert(0, frame_rule());
     let mut rules = state.physical_optimizers().to_vec();
     rules.insert(0, Arc::new(windows::PlanWindows));
     rules.push(Arc::new(sorts::PlanSorts::new(runtime.limit_bytes())));
