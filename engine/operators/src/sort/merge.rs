@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 
 use arrow::array::RecordBatch;
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use spillring::{Pool, Reservation};
+use spillring::{Claim, Pool, Reservation};
 
 use super::cut::{Cutter, Slice};
 use super::order::{SCRATCH_BYTES, SCRATCH_WORDS, order};
@@ -135,13 +135,16 @@ impl<P: Part> Shared<P> {
     }
 }
 
+/// The heap memory of a merge, and the claim that leaves room beside it for a pin on each thread.
+type Memory = (Reservation, Claim);
+
 /// The rows of several runs, in order.
 pub(super) struct Merge<P> {
     shared: Arc<Shared<P>>,
     helpers: Vec<JoinHandle<()>>,
     workspace: Workspace,
     ready: std::vec::IntoIter<P>,
-    _reservation: Reservation,
+    _memory: Memory,
 }
 
 impl<P: Part> Merge<P> {
@@ -149,7 +152,7 @@ impl<P: Part> Merge<P> {
         let sizes = Sizes {
             share_bytes: pool.share_bytes(),
         };
-        let (threads, slice_bytes, reservation) = reserve(sort, pool, sizes, &runs)?;
+        let (threads, slice_bytes, memory) = reserve(sort, pool, sizes, &runs)?;
         let cutter = Cutter::new(sort.keys.clone(), runs, slice_bytes, sizes.prefetch_bytes());
         let shared = Shared {
             sort: sort.clone(),
@@ -167,7 +170,7 @@ impl<P: Part> Merge<P> {
             helpers: Vec::new(),
             workspace: Workspace::new(sort),
             ready: Vec::new().into_iter(),
-            _reservation: reservation,
+            _memory: memory,
         };
         for _ in 1..threads {
             let shared = Arc::clone(&merge.shared);
@@ -216,12 +219,7 @@ impl<P> Drop for Merge<P> {
 }
 
 /// Chooses the number of threads and the size of a slice, and reserves their memory.
-fn reserve(
-    sort: &Sort,
-    pool: &Pool,
-    sizes: Sizes,
-    runs: &[Run],
-) -> Result<(usize, usize, Reservation)> {
+fn reserve(sort: &Sort, pool: &Pool, sizes: Sizes, runs: &[Run]) -> Result<(usize, usize, Memory)> {
     let largest_page_bytes = runs.iter().map(Run::largest_page_bytes).max().unwrap_or(0);
     let largest_row_bytes = largest_page_bytes + SCRATCH_BYTES;
     let total_bytes: usize = runs.iter().map(Run::size_bytes).sum();
@@ -236,12 +234,16 @@ fn reserve(
     let wanted_bytes = threads * thread_bytes(slice_bytes);
     let pins = pool.claim(wanted_bytes + threads * largest_page_bytes);
     if pins.bytes() >= wanted_bytes + threads * largest_page_bytes {
-        return Ok((threads, slice_bytes, pool.reserve_blocking(wanted_bytes)?));
+        return Ok((
+            threads,
+            slice_bytes,
+            (pool.reserve_blocking(wanted_bytes)?, pins),
+        ));
     }
     let slice_bytes = SMALLEST_SLICE_BYTES.max(largest_row_bytes);
     Ok((
         1,
         slice_bytes,
-        pool.reserve_blocking(thread_bytes(slice_bytes))?,
+        (pool.reserve_blocking(thread_bytes(slice_bytes))?, pins),
     ))
 }

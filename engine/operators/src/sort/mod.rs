@@ -136,7 +136,7 @@ impl Sort {
 /// The output of a [`Sort`], in batches of at most about a megabyte. Dropping it frees its blocks.
 pub struct Sorted {
     row_count: u64,
-    /// `None` after the last batch or an error.
+    /// `None` after the last batch, an error or a panic.
     merge: Option<Merge<RecordBatch>>,
 }
 
@@ -151,9 +151,10 @@ impl Iterator for Sorted {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let next = self.merge.as_mut()?.next_part().transpose();
-        if !matches!(next, Some(Ok(_))) {
-            self.merge = None;
+        let mut merge = self.merge.take()?;
+        let next = merge.next_part().transpose();
+        if matches!(next, Some(Ok(_))) {
+            self.merge = Some(merge);
         }
         next
     }

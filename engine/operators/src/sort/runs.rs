@@ -4,6 +4,7 @@
 //! under a claim, so a sort that waits for input holds no more than a page for each thread.
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
@@ -89,13 +90,15 @@ where
             shared.work(|| helpers.extend((helpers.len() + 1..shared.threads).map(spawn)));
         for helper in helpers {
             let joined = helper.map_err(spawn_failed)?.join();
-            result = result.and(joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            result = result.and(joined.unwrap_or_else(|panic| resume_unwind(panic)));
         }
         result
     })?;
     Ok(shared.runs.into_inner())
 }
 
+/// A pinned block counts as its length rounded up to this.
+const FRAME_BYTES: usize = 4096;
 /// A host's whole plan may run on a thread that pulls an input.
 const INPUT_STACK_BYTES: usize = 16 << 20;
 
@@ -116,8 +119,10 @@ struct Shared<'a, I> {
 impl<I: Iterator<Item = Result<RecordBatch>>> Shared<'_, I> {
     /// Calls `on_large` after each batch once the input has proved large.
     fn work(&self, on_large: impl FnMut()) -> Result<()> {
-        self.drain_inputs(on_large)
-            .inspect_err(|_| self.failed.store(true, Relaxed))
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.drain_inputs(on_large)));
+        self.failed
+            .fetch_or(!matches!(outcome, Ok(Ok(()))), Relaxed);
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// Takes inputs that nobody has started, so that few are open at once, then helps with the rest.
@@ -192,8 +197,13 @@ impl<I: Iterator<Item = Result<RecordBatch>>> Shared<'_, I> {
         let _span = tracing::debug_span!("sort run").entered();
         let (run_bytes, page_bytes) = self.run_and_page_bytes();
         let claim = self.pool.claim(waiting.bytes.min(run_bytes));
-        let own_bytes = THREAD_BYTES - LARGEST_PAGE_BYTES - page_bytes;
-        let pages = waiting.take(claim.bytes() + own_bytes);
+        // A row that is larger than a page makes an output page of its own size.
+        let sizes = waiting.pages.iter().map(|page| page.block.len());
+        let output_bytes = sizes
+            .fold(page_bytes, usize::max)
+            .next_multiple_of(FRAME_BYTES);
+        let own_bytes = (THREAD_BYTES - LARGEST_PAGE_BYTES).saturating_sub(output_bytes);
+        let pages = waiting.take((claim.bytes() + own_bytes) / FRAME_BYTES * FRAME_BYTES);
         let mut run = Run::default();
         if !self.sort_pages(&pages, page_bytes, &mut run)? {
             pages.into_iter().for_each(|page| run.push(page));
@@ -246,7 +256,7 @@ impl<I: Iterator<Item = Result<RecordBatch>>> Shared<'_, I> {
         let claim = self
             .pool
             .claim(spare_bytes.min(parts.len() * largest_bytes));
-        let at_once = 1 + claim.bytes() / largest_bytes.next_multiple_of(4096);
+        let at_once = 1 + claim.bytes() / largest_bytes.next_multiple_of(FRAME_BYTES);
         for wave in parts.chunks(parts.len().div_ceil(parts.len().div_ceil(at_once))) {
             gather
                 .to_pages(self.pool, wave)?
@@ -266,8 +276,7 @@ struct Waiting {
 
 impl Waiting {
     fn cost_bytes(page: &StoredPage) -> usize {
-        // Memory is handed out in pages of the operating system.
-        page.block.len().next_multiple_of(4096) + page.rows * SCRATCH_BYTES
+        page.block.len().next_multiple_of(FRAME_BYTES) + page.rows * SCRATCH_BYTES
     }
 
     fn push(&mut self, page: StoredPage) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
-use spillring::{Runtime, Tier};
+use spillring::{Runtime, Share, Tier};
 use spillring_operators::{Error, Sort, SortKey};
 
 use crate::{runtime, sort_all};
@@ -110,4 +110,20 @@ fn output_dropped_halfway_frees_its_blocks() {
     sorted.next().unwrap().unwrap();
     drop(sorted);
     assert_empty(&runtime);
+}
+
+#[test]
+fn a_sort_finishes_though_a_neighbour_takes_all_that_is_not_promised() {
+    let (runtime, sort) = (runtime(16 << 20), sort());
+    let shares = [sort.share(), Share::named("greedy").expecting(0)];
+    let [pool, greedy] = runtime.admit_blocking(shares).unwrap();
+    let sorted = sort
+        .run(&pool, vec![(0..30).map(|seed| Ok(noise(seed)))])
+        .unwrap();
+    let (mut taken, mut rows) = (greedy.empty_reservation(), 0);
+    for batch in sorted {
+        rows += batch.unwrap().num_rows();
+        while taken.resize_blocking(taken.bytes() + (32 << 10)).is_ok() {}
+    }
+    assert_eq!(rows, 600_000);
 }
