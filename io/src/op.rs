@@ -126,7 +126,9 @@ impl Op {
 
     /// The failure that befell the op's first `bytes`, if any did.
     pub(crate) fn failure_within(&self, bytes: usize) -> Option<Failure> {
-        self.failure.filter(|_| bytes > self.moved)
+        // A buffered write that fails part of the way is never flushed.
+        let is_unflushed = !self.direct && self.direction == Direction::Write;
+        self.failure.filter(|_| is_unflushed || bytes > self.moved)
     }
 
     /// Takes the kernel's answer to the current step.
