@@ -1,11 +1,12 @@
 //! What views save a dashboard, and what they cost a heavy query that needs their memory.
 //!
-//! The table is a Parquet file that is ten times the budget, on disk and in memory.
+//! The table is a Parquet file that is ten times the budget, on disk and in memory. An argument
+//! gives another budget, in MiB.
 
 use std::error::Error;
 use std::fs::File;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int32Array, Int64Array, RecordBatch};
@@ -18,11 +19,13 @@ use spillring_datafusion::{ParquetTable, ViewOptions, ViewState, Views};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const LIMIT_BYTES: usize = 32 << 20;
+static LIMIT_BYTES: LazyLock<usize> = LazyLock::new(|| {
+    let mib = std::env::args().find_map(|argument| argument.parse().ok());
+    mib.unwrap_or(64_usize) << 20
+});
 const ROW_BYTES: usize = 32;
-const ROWS: usize = 10 * LIMIT_BYTES / ROW_BYTES;
 const BATCH_ROWS: usize = 1 << 16;
-const DASHBOARD_ROUNDS: usize = 3;
+const DASHBOARD_ROUNDS: usize = 7;
 const HEAVY_ROUNDS: usize = 5;
 
 const TOTALS: &str = "select dept, region, day, count(*), sum(amount) from sales group by 1, 2, 3";
@@ -35,13 +38,12 @@ const DASHBOARD: [&str; 4] = [
 const HEAVY: &str = "select sum(peak) from
     (select max(amount) over (order by ts rows 1000 preceding) as peak from sales)";
 
-/// A row of a view that fills the cache has two columns of eight bytes.
-const FILLERS: usize = 8;
-const FILLER_ROWS: usize = LIMIT_BYTES / 10 * 9 / FILLERS / 16;
+/// The views that fill the cache, each a sixteenth of the budget in rows of sixteen bytes.
+const FILLERS: usize = 14;
 
-fn write_sales(path: &Path) -> Result<()> {
+fn write_sales(path: &Path, rows: usize) -> Result<()> {
     let (mut rng, mut writer) = (fastrand::Rng::with_seed(9), None);
-    for first in (0..ROWS).step_by(BATCH_ROWS) {
+    for first in (0..rows).step_by(BATCH_ROWS) {
         let mut below = |end| -> ArrayRef {
             Arc::new(Int32Array::from_iter_values(
                 (0..BATCH_ROWS).map(|_| rng.i32(0..end)),
@@ -92,7 +94,7 @@ impl Engine {
             None => Runtime::builder(),
         };
         let (runtime, ctx) = (
-            builder.with_memory_limit(LIMIT_BYTES).build()?,
+            builder.with_memory_limit(*LIMIT_BYTES).build()?,
             SessionContext::new(),
         );
         spillring_datafusion::install(&ctx, &runtime)?;
@@ -117,8 +119,9 @@ impl Engine {
 
     /// Half of the views may be paged out. Returns the part of the budget that is then in use.
     async fn fill_cache(&self) -> Result<f64> {
+        let rows = *LIMIT_BYTES / 16 / 16;
         for index in 0..FILLERS {
-            let (first, end) = (index * FILLER_ROWS, (index + 1) * FILLER_ROWS);
+            let (first, end) = (index * rows, (index + 1) * rows);
             let query = format!("select ts, amount from sales where id >= {first} and id < {end}");
             let options = ViewOptions::default().with_pageable(index >= FILLERS / 2);
             self.views
@@ -127,7 +130,7 @@ impl Engine {
         }
         let views = self.views.list().await.into_iter();
         let resident = views.filter(|view| view.state == ViewState::InMemory);
-        Ok(resident.map(|view| view.size_bytes as f64).sum::<f64>() / LIMIT_BYTES as f64)
+        Ok(resident.map(|view| view.size_bytes as f64).sum::<f64>() / *LIMIT_BYTES as f64)
     }
 
     async fn empty_cache(&self) -> Result<()> {
@@ -160,13 +163,14 @@ fn report(name: &str, mut seconds: Vec<f64>) -> f64 {
 async fn main() -> Result<()> {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let sales = folder.path().join("sales.parquet");
-    write_sales(&sales)?;
+    let rows = 10 * *LIMIT_BYTES / ROW_BYTES;
+    write_sales(&sales, rows)?;
     let (plain, viewed, automatic) = (
         Engine::new(&sales)?,
         Engine::new(&sales)?,
         Engine::new(&sales)?,
     );
-    println!("{ROWS} rows, {} MiB of budget", LIMIT_BYTES >> 20);
+    println!("{rows} rows, {} MiB of budget", *LIMIT_BYTES >> 20);
     println!(
         "{:<34}{:>10}{:>10}{:>10}",
         "milliseconds", "median", "least", "most"

@@ -12,8 +12,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::display::{PlanType, ToStringifiedPlan};
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchemaRef, Result};
+use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::{
@@ -24,9 +25,13 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::answer::{self, Purpose};
 use super::registry::Registry;
+use super::scan::ViewRows;
+use super::source::scans;
+use super::walk::has_subquery;
 use super::{Settings, named};
 
 const RULE: &str = "spillring_views";
+const SMALL_VIEW_ROWS: usize = 1 << 16;
 
 /// An analysed plan, as a leaf that no optimizer rule looks into.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -120,6 +125,29 @@ pub(super) fn optimize(
     Optimizer::with_rules(rules.cloned().collect()).optimize(plan, state, observer)
 }
 
+/// Whether `plan` is a chain of operators over one small view, so that planning is most of its cost.
+fn is_trivial(plan: &LogicalPlan) -> bool {
+    let is_involved = |node: &LogicalPlan| {
+        Ok(node.inputs().len() > 1 || has_subquery(node) || matches!(node, LogicalPlan::Unnest(_)))
+    };
+    let [scan] = &scans(plan)[..] else {
+        return false;
+    };
+    let table = source_as_provider(&scan.source).ok();
+    let rows = table.and_then(|table| Some(table.downcast_ref::<ViewRows>()?.lease.pages.rows));
+    rows.is_some_and(|rows| rows <= SMALL_VIEW_ROWS)
+        && matches!(plan.exists(is_involved), Ok(false))
+}
+
+/// The session, for a plan that repays neither a second thread nor a second pass of the optimizer.
+fn frugal(state: &SessionState) -> SessionState {
+    let mut state = state.clone();
+    let options = state.config_mut().options_mut();
+    options.execution.target_partitions = 1;
+    options.optimizer.max_passes = options.optimizer.max_passes.min(1);
+    state
+}
+
 #[derive(Debug)]
 pub(super) struct Planner {
     pub inner: Arc<dyn QueryPlanner + Send + Sync>,
@@ -173,6 +201,10 @@ impl QueryPlanner for Planner {
         // A view is only ever a shortcut: if anything is amiss with it, the query runs as written.
         let shortcut = async {
             match answer::with_views(&query, &self.registry, state, purpose).await? {
+                Some(rewritten) if is_trivial(&rewritten) => self
+                    .finish(rewritten, explain, &frugal(state))
+                    .await
+                    .map(Some),
                 Some(rewritten) => self.finish(rewritten, explain, state).await.map(Some),
                 None => Ok(None),
             }

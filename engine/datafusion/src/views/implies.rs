@@ -67,6 +67,8 @@ fn alternatives(filter: &Expr) -> Option<(&Expr, Vec<Bound>)> {
             }
         }
         Expr::InList(test) if !test.negated => {
+            // A long list is searched by bits, which tells the two zeros apart.
+            let constant = |item| constant(item).filter(|value| !value.data_type().is_floating());
             let bounds = test
                 .list
                 .iter()

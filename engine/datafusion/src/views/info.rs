@@ -3,9 +3,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use datafusion::common::extensions_options;
-use datafusion::config::{ConfigExtension, ConfigOptions};
-
 /// How a view gives way to queries. By default it is discardable and pageable, and expects one read.
 #[derive(Clone, Copy, Debug)]
 pub struct ViewOptions {
@@ -100,28 +97,4 @@ pub struct Suggestion {
     pub query: String,
     /// How many it would have answered.
     pub queries: u64,
-}
-
-extensions_options! {
-    /// What `SET spillring.name = value` changes.
-    pub(super) struct Settings {
-        /// Keep the results of costly subplans that recur.
-        pub automatic_views: bool, default = false
-        /// The automatic mode keeps only results that took this many milliseconds to compute.
-        pub automatic_view_millis: u64, default = 20
-    }
-}
-
-impl ConfigExtension for Settings {
-    const PREFIX: &'static str = "spillring";
-}
-
-impl Settings {
-    pub(super) fn of(options: &ConfigOptions) -> Self {
-        options.extensions.get().cloned().unwrap_or_default()
-    }
-
-    pub(super) fn least_cost(&self) -> Duration {
-        Duration::from_millis(self.automatic_view_millis)
-    }
 }

@@ -2,7 +2,7 @@
 //!
 //! | job | modules |
 //! | --- | --- |
-//! | entering DataFusion's planning | `defer`, `named`, `sql` |
+//! | entering DataFusion's planning | `defer`, `named`, `sql`, `settings` |
 //! | proving that a view answers a subplan | `form`, `walk`, `recipe`, `implies`, `rollup` |
 //! | proving that it is fresh | `content`, `source`, `stamp` |
 //! | choosing what to compute and keep | `answer`, `view`, `registry`, `automatic`, `worth` |
@@ -21,6 +21,7 @@ mod recipe;
 mod registry;
 mod rollup;
 mod scan;
+mod settings;
 mod source;
 mod sql;
 mod stamp;
@@ -40,10 +41,10 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use spillring::Runtime;
 
 use content::Content;
-use info::Settings;
 pub use info::{Suggestion, ViewInfo, ViewOptions, ViewState};
 use named::{Definition, NamedView};
 use registry::Registry;
+use settings::Settings;
 use sql::{Command, IfTaken};
 use view::View;
 

@@ -162,7 +162,7 @@ fn needs_of_inputs(plan: &LogicalPlan, needed: &[bool]) -> Vec<Vec<bool>> {
     needs.collect()
 }
 
-fn has_subquery(plan: &LogicalPlan) -> bool {
+pub(super) fn has_subquery(plan: &LogicalPlan) -> bool {
     let first = plan.apply_subqueries(|_| Ok(TreeNodeRecursion::Stop));
     !matches!(first, Ok(TreeNodeRecursion::Continue))
 }

@@ -99,3 +99,13 @@ async fn suggested_views_answer_the_queries_that_were_seen() {
     db.answered(&seen).await;
     assert!(db.views.suggest().await.is_empty());
 }
+
+#[tokio::test]
+async fn switching_the_mode_leaves_views_fresh() {
+    let db = Fixture::new().await;
+    db.view(TOTALS).await;
+    db.run("set spillring.automatic_views = true").await;
+    db.answered(&[TOTALS]).await;
+    let error = db.error("set spillring.automatic = true").await;
+    assert!(error.contains("automatic_views"), "{error}");
+}
