@@ -148,7 +148,7 @@ impl State {
                 return Ok(frame);
             }
             let may_grow = self.arena.resident_bytes() + bytes + margin <= cache;
-            let is_shredded = self.arena.cached_bytes() > cache / 16 + bytes;
+            let is_shredded = self.arena.cached_bytes() > cache / 3 + bytes;
             if may_grow || is_shredded || !self.reclaim_standby() {
                 break;
             }
@@ -157,7 +157,7 @@ impl State {
         // A huge page is resident at the first touch, which only a large budget can overlook.
         let spare = (cache - cache / 8).saturating_sub(self.arena.resident_bytes());
         self.arena
-            .take_vacant(bytes, if cache >= 16 << 20 { spare } else { 0 })
+            .take_vacant(bytes, if cache >= 8 << 20 { spare } else { 0 })
     }
 
     fn create_block(&mut self, pool: PoolId, len: usize) -> Result<Arc<Header>> {

@@ -10,7 +10,7 @@ use crate::{Error, Result, TierStats, pages::PAGE_BYTES};
 /// A folder's number fits a byte.
 pub(crate) const MAX_FOLDERS: usize = 256;
 /// Above this fill, in percent, blocks that are needed later leave the rest to hotter ones.
-const CROWDED_PERCENT: u64 = 75;
+const CROWDED_PERCENT: u64 = 85;
 /// Above the first fill a tier's coldest blocks move down, until it is at the second.
 const DEMOTION_PERCENT: (u64, u64) = (90, 85);
 /// A tier's folders take turns of this many bytes.

@@ -39,9 +39,9 @@ fn the_hot_tier_keeps_its_last_room_for_blocks_that_are_not_needed_later() {
         blocks
     };
     let _later = [spill(40, Need::Later), spill(40, Need::Later)];
-    assert_eq!(runtime.stats().tiers[0].used_bytes, 768 << 10);
-    check_all(&spill(8, Need::Soon));
-    assert_eq!(blocks_read(&runtime), [8, 0]);
+    assert_eq!(runtime.stats().tiers[0].used_bytes, 864 << 10);
+    check_all(&spill(3, Need::Soon));
+    assert_eq!(blocks_read(&runtime), [3, 0]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
@@ -26,8 +26,9 @@ const MIN_ALLOWANCE_BYTES: usize = 12 << 20;
 /// What the reader of a band's spill file holds beside its batch.
 const SPILL_READER_BYTES: usize = 64 << 10;
 const MAX_LANES: usize = 8;
-/// How many batches a lane may be ahead of its consumer.
-const LANE_DEPTH: usize = 2;
+/// How many batches a lane may be ahead of its consumer. A page of many batches is decompressed at
+/// once, so it takes a deep queue to keep both busy.
+const LANE_DEPTHS: (usize, usize) = (2, 32);
 
 /// What the pages that a scan has open may take.
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +37,7 @@ pub(super) struct Allowance {
     pub bytes: usize,
     /// A reader that stays within this decompresses pages in pairs.
     paired_bytes: usize,
+    lane_depth: usize,
 }
 
 impl Allowance {
@@ -43,6 +45,7 @@ impl Allowance {
         Self {
             bytes: (limit_bytes / 4).max(MIN_ALLOWANCE_BYTES),
             paired_bytes: limit_bytes / 16,
+            lane_depth: (limit_bytes / 8 / BATCH_BYTES).clamp(LANE_DEPTHS.0, LANE_DEPTHS.1),
         }
     }
 
@@ -115,6 +118,12 @@ impl Reader {
         if lanes < 2 {
             return self.read(in_order(groups));
         }
+        // The lanes' queues together hold whole batches. The shallowest count as in transit.
+        let queues = MemoryConsumer::new("ParquetScan").register(&self.env.memory_pool);
+        let extra_bytes = (self.allowance.lane_depth - LANE_DEPTHS.0) * BATCH_BYTES;
+        let depth = queues
+            .try_grow(extra_bytes)
+            .map_or(LANE_DEPTHS.0, |()| self.allowance.lane_depth);
         let strands = balance(&groups, &self.schema, lanes)
             .into_iter()
             .map(|columns| {
@@ -129,11 +138,11 @@ impl Reader {
                     buffers: buffers(&self.env),
                     ..self
                 };
-                let batches = on_own_thread(lane.read(in_order(Arc::clone(&groups))))?;
+                let batches = on_own_thread(lane.read(in_order(Arc::clone(&groups))), depth)?;
                 Ok(Strand { columns, batches })
             });
         match strands.collect::<Result<_>>() {
-            Ok(strands) => zip(self.schema, strands),
+            Ok(strands) => holding(zip(self.schema, strands), queues),
             Err(error) => stream::iter([Err(error)]).boxed(),
         }
     }
@@ -234,9 +243,17 @@ fn balance(groups: &[RowGroup], schema: &Schema, lanes: usize) -> Vec<Vec<usize>
     dealt.into_iter().map(|(_, lane)| lane).collect()
 }
 
-/// Runs a stream ahead of its consumer. The thread ends when the consumer is dropped.
-fn on_own_thread(mut batches: Batches) -> Result<Batches> {
-    let (sender, mut receiver) = mpsc::channel(LANE_DEPTH);
+/// Keeps `memory` reserved until the last batch.
+fn holding(batches: Batches, memory: MemoryReservation) -> Batches {
+    let next = async |(mut batches, memory): (Batches, _)| {
+        Some((batches.next().await?, (batches, memory)))
+    };
+    stream::unfold((batches, memory), next).fuse().boxed()
+}
+
+/// Runs a stream `depth` batches ahead of its consumer. The thread ends when the consumer is dropped.
+fn on_own_thread(mut batches: Batches, depth: usize) -> Result<Batches> {
+    let (sender, mut receiver) = mpsc::channel(depth);
     // DataFusion's own spill files are read through Tokio.
     let tokio = tokio::runtime::Handle::try_current();
     let lane = std::thread::Builder::new().name("spillring-scan".to_owned());

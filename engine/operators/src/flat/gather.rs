@@ -206,6 +206,10 @@ impl<'a> Gather<'a> {
         count.max(1).min(rows.len())
     }
 
+    pub fn to_page(&self, pool: &Pool, rows: Positions) -> Result<StoredPage> {
+        Ok(self.to_pages(pool, &[rows])?.remove(0))
+    }
+
     /// Makes a page of each of `parts`, all pinned at once.
     ///
     /// It goes column by column, because one column of the sources may fit a cache that all of them

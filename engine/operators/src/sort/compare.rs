@@ -90,6 +90,20 @@ impl FlatKey {
         })
     }
 
+    /// For a key of one lane, a function to words that never contradicts [`Self::compare`].
+    pub fn as_word(&self) -> Option<impl Fn(Option<&[u8]>) -> u64> {
+        let &[lane] = self.lanes.as_slice() else {
+            return None;
+        };
+        let null = if self.options.nulls_first {
+            0
+        } else {
+            u64::MAX
+        };
+        let flip = if self.options.descending { u64::MAX } else { 0 };
+        Some(move |value: Option<&[u8]>| value.map_or(null, |value| lane.word(value) ^ flip))
+    }
+
     #[inline]
     pub fn compare(&self, left: Option<&[u8]>, right: Option<&[u8]>) -> Ordering {
         let (Some(left), Some(right)) = (left, right) else {

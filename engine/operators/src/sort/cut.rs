@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::compare::{FlatKey, first_difference};
 use super::order::SCRATCH_BYTES;
-use super::runs::Run;
+use super::run::Run;
 use crate::Result;
 use crate::flat::{Columns, Page, StoredPage};
 
@@ -60,6 +60,8 @@ struct Cursor {
     consumed: usize,
     /// The rows that the slice being cut takes.
     taking: usize,
+    /// The rows that the last slice took.
+    took: usize,
     /// How many of the first pages have been asked for.
     prefetched: usize,
 }
@@ -177,6 +179,7 @@ impl Cutter {
                 pages,
                 consumed: 0,
                 taking: 0,
+                took: 0,
                 prefetched: 0,
             };
             cursor.prefetch(step_rows * prefetch_slices);
@@ -212,11 +215,11 @@ impl Cutter {
             .max(1);
 
         let mut slice = Slice::default();
-        for cursor in self.cursors.iter_mut().filter(|cursor| cursor.taking > 0) {
-            // A run will be read about as fast as it just was.
-            let ahead_rows = cursor.taking * self.prefetch_slices + self.step_rows;
+        for cursor in &mut self.cursors {
+            cursor.took = cursor.taking;
             cursor.move_taken_to(&mut slice);
-            cursor.prefetch(ahead_rows);
+            // A run will be read about as fast as it just was.
+            cursor.prefetch((cursor.took + 1) * (self.prefetch_slices + 1));
         }
         Ok(Some(slice))
     }
@@ -249,27 +252,26 @@ impl Cutter {
 
     /// `None` if every run ends within a step.
     fn least_key_a_step_ahead(&self) -> Result<Option<Boundary>> {
+        // The step suits the densest run. Starting there spares the others from reading that far.
+        let densest = self.cursors.iter().max_by_key(|cursor| cursor.took);
         let mut least: Option<Boundary> = None;
-        for cursor in &self.cursors {
-            let Some((stored, row)) = cursor.find(self.step_rows - 1) else {
-                continue;
-            };
-            let is_below = |page: &Page, row| {
-                least
-                    .as_ref()
-                    .is_none_or(|least| least.locate(&self.keys, page, row).is_lt())
-            };
-            // Do not read ahead in a run whose turn has not come.
-            let head = &cursor.pages[0];
-            if cursor.consumed + self.step_rows > head.rows
-                && !is_below(&Page::new(&head.block.pin_blocking()?), cursor.consumed)
-            {
+        for cursor in densest.into_iter().chain(&self.cursors) {
+            if cursor.find(self.step_rows - 1).is_none() {
                 continue;
             }
-            let guard = stored.block.pin_blocking()?;
-            let page = Page::new(&guard);
-            if is_below(&page, row) {
-                least = Some(Boundary::of(&self.keys, &page, row));
+            let mut row = cursor.consumed + self.step_rows - 1;
+            for stored in &cursor.pages {
+                let guard = stored.block.pin_blocking()?;
+                let (page, last) = (Page::new(&guard), row.min(stored.rows - 1));
+                let is_below = |least: &Boundary| least.locate(&self.keys, &page, last).is_lt();
+                if !least.as_ref().is_none_or(is_below) {
+                    break;
+                }
+                if last == row {
+                    least = Some(Boundary::of(&self.keys, &page, row));
+                    break;
+                }
+                row -= stored.rows;
             }
         }
         Ok(least)

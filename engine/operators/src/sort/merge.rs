@@ -14,7 +14,7 @@ use spillring::{Claim, Pool, Reservation};
 
 use super::cut::{Cutter, Slice};
 use super::order::{SCRATCH_BYTES, SCRATCH_WORDS, order};
-use super::runs::Run;
+use super::run::Run;
 use super::sizes::{SMALLEST_SLICE_BYTES, Sizes};
 use super::{Sort, spawn_failed};
 use crate::Result;
@@ -148,10 +148,7 @@ pub(super) struct Merge<P> {
 }
 
 impl<P: Part> Merge<P> {
-    pub fn start(sort: &Sort, pool: &Pool, runs: Vec<Run>) -> Result<Self> {
-        let sizes = Sizes {
-            share_bytes: pool.share_bytes(),
-        };
+    pub fn start(sort: &Sort, pool: &Pool, sizes: Sizes, runs: Vec<Run>) -> Result<Self> {
         let (threads, slice_bytes, memory) = reserve(sort, pool, sizes, &runs)?;
         let cutter = Cutter::new(sort.keys.clone(), runs, slice_bytes, sizes.prefetch_bytes());
         let shared = Shared {

@@ -1,8 +1,9 @@
 //! An external sort on blocks.
 //!
-//! [`runs`] turns the input into sorted runs of pages, [`cut`] splits the runs by key range and
-//! [`merge`] puts each range in order. Both phases use every thread and the same [`order`]. The sort
-//! never learns whether a page was on disk: it says which ones it needs next, and pins them.
+//! [`runs`] turns the input into sorted runs of pages, by a [`sweep`] if memory is short. [`cut`]
+//! splits the runs by key range and [`merge`] puts each range in order. Both phases use every thread
+//! and the same [`order`]. The sort never learns whether a page was on disk: it says which ones it
+//! needs next, and pins them.
 
 mod compare;
 mod cut;
@@ -10,8 +11,11 @@ mod merge;
 mod order;
 mod passes;
 mod radix;
+mod run;
 mod runs;
 mod sizes;
+mod sweep;
+mod waiting;
 
 use std::fmt;
 use std::sync::Arc;
@@ -24,6 +28,7 @@ use crate::flat::Layout;
 use crate::{Error, Result, SortKey};
 use compare::FlatKey;
 use merge::Merge;
+use sizes::Sizes;
 
 /// Sorts Arrow batches of any total size within a pool's share of memory.
 ///
@@ -128,7 +133,7 @@ impl Sort {
         let runs = passes::reduce(self, pool, runs::build(self, pool, inputs)?)?;
         Ok(Sorted {
             row_count: runs.iter().map(|run| run.row_count() as u64).sum(),
-            merge: Some(Merge::start(self, pool, runs)?),
+            merge: Some(Merge::start(self, pool, Sizes::beside(pool, &runs), runs)?),
         })
     }
 }

@@ -4,7 +4,7 @@ use spillring::Pool;
 
 use super::Sort;
 use super::merge::Merge;
-use super::runs::Run;
+use super::run::Run;
 use super::sizes::Sizes;
 use crate::Result;
 use crate::flat::{PageWriter, Table};
@@ -14,23 +14,22 @@ use crate::flat::{PageWriter, Table};
 pub(super) fn reduce(sort: &Sort, pool: &Pool, runs: Vec<Run>) -> Result<Vec<Run>> {
     let mut runs = std::collections::VecDeque::from(runs);
     loop {
-        let sizes = Sizes {
-            share_bytes: pool.share_bytes(),
-        };
+        let sizes = Sizes::beside(pool, &runs);
         let needed_bytes: usize = runs.iter().map(page_bytes_of).sum();
         // A little over is cheaper than a pass: it only takes room from reading ahead.
-        let room_bytes = sizes.fan_in_bytes() / 4 * 5;
+        let room_bytes = sizes.fan_in_bytes() / 8 * 9;
         if needed_bytes <= room_bytes || runs.len() <= 2 {
             return Ok(runs.into());
         }
-        let page_bytes = sizes.page_bytes(runs.len());
+        let total_bytes = runs.iter().map(Run::size_bytes).sum();
+        let page_bytes = Sizes::of(pool).page_bytes(runs.len(), total_bytes);
         let wanted_bytes = (needed_bytes - room_bytes + 2 * page_bytes).min(sizes.fan_in_bytes());
         let (mut group, mut group_bytes) = (Vec::new(), 0);
         while let Some(run) = runs.pop_front_if(|_| group.len() < 2 || group_bytes < wanted_bytes) {
             group_bytes += page_bytes_of(&run);
             group.push(run);
         }
-        runs.push_back(merge_into_run(sort, pool, group, page_bytes)?);
+        runs.push_back(merge_into_run(sort, pool, sizes, group, page_bytes)?);
     }
 }
 
@@ -38,10 +37,16 @@ fn page_bytes_of(run: &Run) -> usize {
     run.size_bytes() / run.pages.len()
 }
 
-fn merge_into_run(sort: &Sort, pool: &Pool, group: Vec<Run>, page_bytes: usize) -> Result<Run> {
+fn merge_into_run(
+    sort: &Sort,
+    pool: &Pool,
+    sizes: Sizes,
+    group: Vec<Run>,
+    page_bytes: usize,
+) -> Result<Run> {
     let _pending_page = pool.reserve_blocking(page_bytes)?;
     let mut writer = PageWriter::new(pool, sort.layout.column_count(), page_bytes);
-    let mut merge = Merge::<Table>::start(sort, pool, group)?;
+    let mut merge = Merge::<Table>::start(sort, pool, sizes, group)?;
     let mut run = Run::default();
     while let Some(table) = merge.next_part()? {
         writer.append(&table, |page| run.push(page))?;

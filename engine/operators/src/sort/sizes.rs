@@ -1,5 +1,13 @@
-//! How large the sort makes its runs, pages and slices, given its share of memory. All pure.
+//! How large the sort makes its runs, pages and slices, given its share of memory.
 
+use spillring::Pool;
+
+use super::run::Run;
+
+/// A pinned block counts as its length rounded up to this.
+pub(super) const FRAME_BYTES: usize = 4096;
+/// What the runtime charges for a block, even one on disk.
+const RECORD_BYTES: usize = 128;
 /// What one thread needs to make progress: a page being filled, one being read with its scratch
 /// words, and one being written.
 pub(super) const THREAD_BYTES: usize = 1 << 20;
@@ -16,10 +24,28 @@ const FEW_RUNS: usize = 96;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Sizes {
-    pub share_bytes: usize,
+    share_bytes: usize,
 }
 
 impl Sizes {
+    pub fn of(pool: &Pool) -> Self {
+        Self {
+            share_bytes: pool.share_bytes(),
+        }
+    }
+
+    /// For a merge, while these runs exist.
+    pub fn beside<'a>(pool: &Pool, runs: impl IntoIterator<Item = &'a Run>) -> Self {
+        Self::of(pool).less_records(runs.into_iter().map(|run| run.pages.len()).sum())
+    }
+
+    /// The runtime lets records take up to half of its memory.
+    fn less_records(self, pages: usize) -> Self {
+        Self {
+            share_bytes: self.share_bytes - (pages * RECORD_BYTES).min(self.share_bytes / 2),
+        }
+    }
+
     /// A thread more is worth shorter runs only while they stay above a megabyte or so.
     pub fn threads(self, wanted: usize) -> usize {
         (self.share_bytes / (3 * THREAD_BYTES)).clamp(1, wanted)
@@ -36,11 +62,17 @@ impl Sizes {
         self.share_bytes / 3 / threads
     }
 
-    /// The largest page that lets all runs be merged in one pass.
-    pub fn page_bytes(self, runs: usize) -> usize {
-        let bytes =
-            (self.fan_in_bytes() / runs.max(1)).clamp(SMALLEST_PAGE_BYTES, LARGEST_PAGE_BYTES);
-        1 << bytes.ilog2()
+    /// The largest page that lets all runs be merged in one pass. If there is none, the smallest
+    /// whose records stay within a quarter of the share.
+    pub fn page_bytes(self, runs: usize, total_bytes: usize) -> usize {
+        let will_do = |&bytes: &usize| {
+            let pages = total_bytes / bytes;
+            runs.saturating_mul(bytes) <= self.less_records(pages).fan_in_bytes()
+                || pages * RECORD_BYTES >= self.share_bytes / 4
+        };
+        let sizes = (SMALLEST_PAGE_BYTES..=LARGEST_PAGE_BYTES).rev();
+        let found = sizes.step_by(FRAME_BYTES).find(will_do);
+        found.unwrap_or(SMALLEST_PAGE_BYTES)
     }
 
     /// Room for the current page of every run in a merge.
@@ -49,7 +81,7 @@ impl Sizes {
     }
 
     pub fn slice_bytes(self, threads: usize) -> usize {
-        (self.share_bytes / 16 / threads).clamp(SMALLEST_SLICE_BYTES, LARGEST_SLICE_BYTES)
+        (self.share_bytes / 10 / threads).clamp(SMALLEST_SLICE_BYTES, LARGEST_SLICE_BYTES)
     }
 
     /// How much of the merge's input is read ahead.

@@ -73,6 +73,17 @@ fn assert_sorted(input: &[RecordBatch], output: &[RecordBatch], keys: &[SortKey]
 }
 
 fn check_random(seed: u64, first_type: &DataType, rows: usize, limit_bytes: usize) -> u64 {
+    check_padded(seed, first_type, rows, 0, limit_bytes)
+}
+
+/// Sorts three random columns, and one of `padding_bytes`. Returns the bytes written.
+fn check_padded(
+    seed: u64,
+    first_type: &DataType,
+    rows: usize,
+    padding_bytes: usize,
+    limit_bytes: usize,
+) -> u64 {
     let mut rng = Rng::with_seed(seed);
     let mut types = vec![first_type.clone()];
     types.extend((0..2).map(|_| rng.choice(random::types()).unwrap()));
@@ -87,7 +98,10 @@ fn check_random(seed: u64, first_type: &DataType, rows: usize, limit_bytes: usiz
         let most = rng.choice([1, 50, 5000]).unwrap();
         let (skip, len) = (rng.usize(..4), rng.usize(..=most).min(left));
         let array = |(t, spread)| random::array(&mut rng, t, skip + len, spread).slice(skip, len);
-        columns.push(types.iter().zip(spreads).map(array).collect());
+        let mut arrays: Vec<_> = types.iter().zip(spreads).map(array).collect();
+        let padding = std::iter::repeat_n(vec![1; padding_bytes], len);
+        arrays.push(Arc::new(BinaryArray::from_iter_values(padding)));
+        columns.push(arrays);
         left -= len;
     }
     let input = with_ids(columns);
@@ -120,6 +134,13 @@ fn runs_that_spill_merge_in_order() {
         .zip(types.iter().step_by(3))
         .map(|(seed, t)| check_random(seed, t, 50_000, 2 << 20));
     assert!(written.filter(|&bytes| bytes > 0).count() >= 5);
+}
+
+#[test]
+fn every_type_of_key_is_swept_into_long_runs() {
+    for (seed, data_type) in (3000..).zip(random::types()) {
+        assert!(check_padded(seed, &data_type, 8000, 2000, 2 << 20) > 0);
+    }
 }
 
 #[test]
@@ -167,8 +188,14 @@ fn check_keys(keys: impl Iterator<Item = i64>, payload_bytes: usize, limit_bytes
             .iter()
             .all(|batch| batch.get_array_memory_size() <= (1 << 20) + 2 * payload_bytes)
     );
-    assert!(runtime.stats().memory.peak_bytes <= limit_bytes);
-    runtime.stats().tiers[0].bytes_written as f64 / (keys.len() * (payload_bytes + 12)) as f64
+    let stats = runtime.stats();
+    assert!(stats.memory.peak_bytes <= limit_bytes);
+    let tier = &stats.tiers[0];
+    assert!(
+        tier.bytes_read <= tier.bytes_written / 2 * 3,
+        "the merge thrashed: {tier:?}"
+    );
+    tier.bytes_written as f64 / (keys.len() * (payload_bytes + 12)) as f64
 }
 
 #[test]
@@ -177,6 +204,25 @@ fn ordered_reversed_and_constant_keys_spill_once() {
     for pattern in patterns {
         let passes = check_keys((0..60_000).map(pattern), 400, 8 << 20);
         assert!((0.5..1.4).contains(&passes), "{passes}");
+    }
+}
+
+#[test]
+fn threads_sweep_keys_that_are_even_skewed_or_drifting() {
+    let patterns: [fn(i64) -> i64; 3] = [
+        |i| i * 7919 % 60_013,
+        |i| {
+            if i % 10 == 0 {
+                i * 7919 % 60_013
+            } else {
+                30_000
+            }
+        },
+        |i| i * 7919 % 6007 - i,
+    ];
+    for pattern in patterns {
+        let passes = check_keys((0..60_000).map(pattern), 1600, 8 << 20);
+        assert!((0.8..1.4).contains(&passes), "{passes}");
     }
 }
 
