@@ -72,7 +72,8 @@ pub(super) async fn host(world: Rc<World>, mut random: Rng) {
     let [pool] = runtime.admit([Share::named("host")]).await.unwrap();
     let mut reservation = pool.empty_reservation();
     for _ in 0..random.u8(..16) {
-        pause(random.usize(..40)).await;
+        // The limit is checked between steps, so it must not change twice in one.
+        pause(random.usize(..40).max(1)).await;
         let bytes = random.usize(..200 << 10);
         match random.u8(..8) {
             0 | 1 => drop(runtime.set_limit(limit_bytes(&mut random))),

@@ -60,8 +60,8 @@ struct Cursor {
     consumed: usize,
     /// The rows that the slice being cut takes.
     taking: usize,
-    /// The rows that the last slice took.
-    took: usize,
+    /// The rows that recent slices took, on average.
+    pace: f32,
     /// How many of the first pages have been asked for.
     prefetched: usize,
 }
@@ -94,8 +94,9 @@ impl Cursor {
             if bytes > *room_bytes {
                 let cost =
                     |row| page.size_bytes(start..row + 1) + (row + 1 - start) * SCRATCH_BYTES;
-                self.taking += gallop(start..end, |row| cost(row) <= *room_bytes) - start;
-                *room_bytes = 0;
+                let end = gallop(start..end, |row| cost(row) <= *room_bytes);
+                self.taking += end - start;
+                *room_bytes -= page.size_bytes(start..end) + (end - start) * SCRATCH_BYTES;
                 return Ok(false);
             }
             *room_bytes -= bytes;
@@ -122,8 +123,9 @@ impl Cursor {
         }
     }
 
-    /// Asks for the pages that hold the next `rows` rows.
-    fn prefetch(&mut self, rows: usize) {
+    /// Asks for the pages that so many slices will need, if the run keeps its pace.
+    fn prefetch(&mut self, slices: usize) {
+        let rows = (self.pace * slices as f32) as usize;
         let mut start = 0;
         for (index, page) in self.pages.iter().enumerate() {
             if start > self.consumed + rows {
@@ -171,18 +173,18 @@ impl Cutter {
         let rows: usize = runs.iter().map(Run::row_count).sum();
         let bytes: usize = runs.iter().map(Run::size_bytes).sum();
         let row_bytes = bytes / rows.max(1) + SCRATCH_BYTES;
-        let step_rows = (slice_bytes / row_bytes / runs.len().max(1)).max(1);
-        let prefetch_slices = (prefetch_bytes / slice_bytes).max(2);
+        let pace = slice_bytes as f32 / (row_bytes * runs.len().max(1)) as f32;
+        let prefetch_slices = (prefetch_bytes / slice_bytes).max(2) + 1;
         let open = |run: Run| {
             let pages = run.pages.into_iter().map(Arc::new).collect();
             let mut cursor = Cursor {
                 pages,
                 consumed: 0,
                 taking: 0,
-                took: 0,
+                pace,
                 prefetched: 0,
             };
-            cursor.prefetch(step_rows * prefetch_slices);
+            cursor.prefetch(prefetch_slices);
             cursor
         };
         let cursors = runs.into_iter().map(open).collect();
@@ -190,7 +192,7 @@ impl Cutter {
             keys,
             cursors,
             slice_bytes,
-            step_rows,
+            step_rows: (pace as usize).max(1),
             prefetch_slices,
         }
     }
@@ -216,10 +218,9 @@ impl Cutter {
 
         let mut slice = Slice::default();
         for cursor in &mut self.cursors {
-            cursor.took = cursor.taking;
+            cursor.pace += (cursor.taking as f32 - cursor.pace) / 4.0;
             cursor.move_taken_to(&mut slice);
-            // A run will be read about as fast as it just was.
-            cursor.prefetch((cursor.took + 1) * (self.prefetch_slices + 1));
+            cursor.prefetch(self.prefetch_slices);
         }
         Ok(Some(slice))
     }
@@ -240,11 +241,16 @@ impl Cutter {
                 return Ok(None);
             }
         }
-        if room_bytes > self.slice_bytes / 2 {
+        // Ties come from all runs alike, if they have them, which keeps each run's pace steady.
+        for portion_bytes in [room_bytes / self.cursors.len(), room_bytes] {
+            if room_bytes <= self.slice_bytes / 2 {
+                break;
+            }
             for cursor in &mut self.cursors {
-                if !cursor.take_while(&mut room_bytes, |page, row| locate(page, row).is_eq())? {
-                    break;
-                }
+                let mut left_bytes = portion_bytes.min(room_bytes);
+                room_bytes -= left_bytes;
+                cursor.take_while(&mut left_bytes, |page, row| locate(page, row).is_eq())?;
+                room_bytes += left_bytes;
             }
         }
         Ok(Some(self.slice_bytes - room_bytes))
@@ -253,7 +259,7 @@ impl Cutter {
     /// `None` if every run ends within a step.
     fn least_key_a_step_ahead(&self) -> Result<Option<Boundary>> {
         // The step suits the densest run. Starting there spares the others from reading that far.
-        let densest = self.cursors.iter().max_by_key(|cursor| cursor.took);
+        let densest = self.cursors.iter().max_by(|a, b| a.pace.total_cmp(&b.pace));
         let mut least: Option<Boundary> = None;
         for cursor in densest.into_iter().chain(&self.cursors) {
             if cursor.find(self.step_rows - 1).is_none() {

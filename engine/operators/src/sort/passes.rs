@@ -16,14 +16,13 @@ pub(super) fn reduce(sort: &Sort, pool: &Pool, runs: Vec<Run>) -> Result<Vec<Run
     loop {
         let sizes = Sizes::beside(pool, &runs);
         let needed_bytes: usize = runs.iter().map(page_bytes_of).sum();
-        // A little over is cheaper than a pass: it only takes room from reading ahead.
-        let room_bytes = sizes.fan_in_bytes() / 8 * 9;
+        let room_bytes = sizes.fan_in_bytes();
         if needed_bytes <= room_bytes || runs.len() <= 2 {
             return Ok(runs.into());
         }
         let total_bytes = runs.iter().map(Run::size_bytes).sum();
         let page_bytes = Sizes::of(pool).page_bytes(runs.len(), total_bytes);
-        let wanted_bytes = (needed_bytes - room_bytes + 2 * page_bytes).min(sizes.fan_in_bytes());
+        let wanted_bytes = (needed_bytes - room_bytes + 2 * page_bytes).min(room_bytes / 4 * 3);
         let (mut group, mut group_bytes) = (Vec::new(), 0);
         while let Some(run) = runs.pop_front_if(|_| group.len() < 2 || group_bytes < wanted_bytes) {
             group_bytes += page_bytes_of(&run);
@@ -33,8 +32,13 @@ pub(super) fn reduce(sort: &Sort, pool: &Pool, runs: Vec<Run>) -> Result<Vec<Run
     }
 }
 
+/// The size of the page that a merge is likely to have open. It spends longer on larger ones.
 fn page_bytes_of(run: &Run) -> usize {
-    run.size_bytes() / run.pages.len()
+    let squares = run
+        .pages
+        .iter()
+        .map(|page| (page.block.len() as f64).powi(2));
+    (squares.sum::<f64>() / run.size_bytes() as f64) as usize
 }
 
 fn merge_into_run(

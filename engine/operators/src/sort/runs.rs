@@ -160,6 +160,12 @@ impl<I: Iterator<Item = Result<RecordBatch>>> Shared<'_, I> {
         batch
     }
 
+    /// Threads on their own are seldom all full at once, but a sweep always is, so it plans on less.
+    fn thread_sizes(&self) -> Sizes {
+        let sizes = Sizes::of(self.pool);
+        self.sweep.get().map_or(sizes, |_| sizes.with_slack())
+    }
+
     /// How much one thread sorts at a time, and the size of the pages that it makes.
     fn run_and_page_bytes(&self) -> (usize, usize) {
         let sizes = Sizes::of(self.pool);
@@ -171,7 +177,7 @@ impl<I: Iterator<Item = Result<RecordBatch>>> Shared<'_, I> {
             .filter(|&total| total >= rows)
             .unwrap_or(rows * 4);
         let total_bytes = total_rows.saturating_mul(bytes / rows.max(1));
-        let run_bytes = sizes.run_bytes(self.threads, total_bytes);
+        let run_bytes = self.thread_sizes().run_bytes(self.threads, total_bytes);
         let swept_bytes = |sweep: &Sweep| sweep.run_bytes().unwrap_or(self.threads * run_bytes);
         let merged_bytes = self.sweep.get().map_or(run_bytes, swept_bytes);
         (
@@ -222,7 +228,7 @@ impl<I: Iterator<Item = Result<RecordBatch>>> Shared<'_, I> {
             sort: self.sort,
             pool: self.pool,
             page_bytes,
-            output_bytes: Sizes::of(self.pool).output_bytes(self.threads),
+            output_bytes: self.thread_sizes().output_bytes(self.threads),
             stagger: number,
         };
         sorter.sort(pages.into_pages())

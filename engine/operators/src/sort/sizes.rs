@@ -46,6 +46,12 @@ impl Sizes {
         }
     }
 
+    pub fn with_slack(self) -> Self {
+        Self {
+            share_bytes: self.share_bytes / 6 * 5,
+        }
+    }
+
     /// A thread more is worth shorter runs only while they stay above a megabyte or so.
     pub fn threads(self, wanted: usize) -> usize {
         (self.share_bytes / (3 * THREAD_BYTES)).clamp(1, wanted)
@@ -62,12 +68,12 @@ impl Sizes {
         self.share_bytes / 3 / threads
     }
 
-    /// The largest page that lets all runs be merged in one pass. If there is none, the smallest
-    /// whose records stay within a quarter of the share.
+    /// The largest page that lets all runs be merged in one pass, even if they turn out a few more.
+    /// If there is none, the smallest whose records stay within a quarter of the share.
     pub fn page_bytes(self, runs: usize, total_bytes: usize) -> usize {
         let will_do = |&bytes: &usize| {
             let pages = total_bytes / bytes;
-            runs.saturating_mul(bytes) <= self.less_records(pages).fan_in_bytes()
+            runs.saturating_mul(bytes) <= self.less_records(pages).fan_in_bytes() / 8 * 7
                 || pages * RECORD_BYTES >= self.share_bytes / 4
         };
         let sizes = (SMALLEST_PAGE_BYTES..=LARGEST_PAGE_BYTES).rev();
@@ -75,7 +81,8 @@ impl Sizes {
         found.unwrap_or(SMALLEST_PAGE_BYTES)
     }
 
-    /// Room for the current page of every run in a merge.
+    /// Room for the current page of every run in a merge. With the slices and what is read ahead it
+    /// stays below the fill at which the runtime starts to evict.
     pub fn fan_in_bytes(self) -> usize {
         self.share_bytes / 2
     }
