@@ -1,6 +1,7 @@
 """Runs an engine under a memory limit, and watches its time and memory from outside."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,7 @@ class Lap:
 class Contestant:
     engine: str
     limit_mib: int  # 0 for none
+    cores: int = THREADS  # of spillring
 
     @staticmethod
     def parse(text: str) -> "Contestant":
@@ -44,8 +46,9 @@ class Contestant:
             report = Path(folder, "report.json")
             if self.engine == "spillring":
                 sql = QUERIES[query].sql if query in QUERIES else query
-                argv = [COMMAND, "sql", "-m", f"{self.limit_mib}MiB", "-t", f"t={file}", sql]
-                argv += ["--threads", str(THREADS), "--format", "none"]
+                cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[: self.cores]))
+                argv = ["taskset", "-c", cores, COMMAND, "sql", "-t", f"t={file}", sql]
+                argv += ["-m", f"{self.limit_mib}MiB", "--threads", str(self.cores), "--format", "none"]
                 argv += ["--spill-dir", folder, "--stats", str(report)]
             else:
                 script = str(Path(__file__).with_name("peer.py"))

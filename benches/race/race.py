@@ -1,4 +1,4 @@
-"""Times spillring beside other engines, against its own limit, or against its floor."""
+"""Times spillring beside other engines, against its own limit or cores, or against its floor."""
 
 import argparse
 from collections.abc import Sequence
@@ -77,6 +77,19 @@ def against_limits(options: argparse.Namespace) -> None:
     print(f"\nThe plot is in {FOLDER / 'limits.svg'}")
 
 
+def against_cores(options: argparse.Namespace) -> None:
+    contestants = [Contestant("spillring", options.limit_mib, cores) for cores in (1, 2)]
+    print_head("query", "one core", "two cores", "speed-up")
+    ratios = []
+    for query in options.queries:
+        one, two = heat(query, contestants, options)
+        if one and two:
+            ratios.append(one.seconds / two.seconds)
+        print_row(query, *show([one, two]), f"{ratios[-1]:.2f}" if one and two else "")
+    if ratios:
+        print(f"\nGeometric mean of {len(ratios)} ratios: {geometric_mean(ratios):.2f}")
+
+
 def scan_alone(options: argparse.Namespace) -> None:
     print_head("query", "seconds / MiB")
     for sql in (SCAN, "select id, v, s from t", f"{SCAN} order by ts"):
@@ -84,7 +97,7 @@ def scan_alone(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    modes = {"peers": against_peers, "limits": against_limits, "floors": scan_alone}
+    modes = {"peers": against_peers, "limits": against_limits, "cores": against_cores, "floors": scan_alone}
     parser = argparse.ArgumentParser(description=__doc__, epilog="Cells are seconds / peak MiB.")
     parser.add_argument("mode", choices=modes)
     parser.add_argument("--queries", nargs="+", choices=QUERIES, default=list(QUERIES), metavar="NAME")

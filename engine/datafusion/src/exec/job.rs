@@ -25,6 +25,9 @@ use tokio::sync::{mpsc, watch};
 use super::admit::{Demand, Leases, Seat};
 use super::{Plan, SortExec, TotalsExec, WindowExec, from_host, to_host};
 
+/// With room for only one, a job would often wait for its consumer to be given a core.
+const QUEUED_BATCHES: usize = 2;
+
 pub(super) type Batches = Box<dyn Iterator<Item = spillring_operators::Result<RecordBatch>> + Send>;
 
 /// The output of an operator.
@@ -136,7 +139,7 @@ pub(super) fn execute(
     let started = async move {
         let leases = Leases::take(&context, stacked_demands(&stage, partition)).await?;
         let (alive, consumer) = watch::channel(());
-        let (sender, receiver) = mpsc::channel(1);
+        let (sender, receiver) = mpsc::channel(QUEUED_BATCHES);
         let output = Consumer {
             receiver,
             leases: leases.clone(),

@@ -252,24 +252,28 @@ fn holding(batches: Batches, memory: MemoryReservation) -> Batches {
 }
 
 /// Runs a stream `depth` batches ahead of its consumer. The thread ends when the consumer is dropped.
-fn on_own_thread(mut batches: Batches, depth: usize) -> Result<Batches> {
-    let (sender, mut receiver) = mpsc::channel(depth);
+fn on_own_thread(batches: Batches, depth: usize) -> Result<Batches> {
+    // Every message may wake a thread, so a deep queue takes several batches in one.
+    let per_message = depth.div_ceil(4);
+    let (sender, mut receiver) = mpsc::channel(depth / per_message);
+    let mut messages = batches.ready_chunks(per_message);
     // DataFusion's own spill files are read through Tokio.
     let tokio = tokio::runtime::Handle::try_current();
     let lane = std::thread::Builder::new().name("spillring-scan".to_owned());
     lane.spawn(move || {
         let _context = tokio.as_ref().map(|tokio| tokio.enter());
         futures::executor::block_on(async {
-            while let Some(batch) = batches.next().await {
-                let failed = batch.is_err();
-                if sender.send(batch).await.is_err() || failed {
+            while let Some(message) = messages.next().await {
+                let failed = message.iter().any(Result::is_err);
+                if sender.send(message).await.is_err() || failed {
                     break;
                 }
             }
-            drop(batches);
+            drop(messages);
         });
     })?;
-    Ok(stream::poll_fn(move |cx| receiver.poll_recv(cx)).boxed())
+    let messages = stream::poll_fn(move |cx| receiver.poll_recv(cx));
+    Ok(messages.flat_map(stream::iter).boxed())
 }
 
 async fn through_spill_file(

@@ -96,3 +96,10 @@ pub(crate) trait Columns {
         rows.start..fits
     }
 }
+
+/// Reads bytes in sequence, which fills the cache much faster than random reads would.
+pub(crate) fn warm(bytes: &[u8]) {
+    const CACHE_LINE_BYTES: usize = 64;
+    let lines = bytes.as_chunks::<CACHE_LINE_BYTES>().0.iter();
+    std::hint::black_box(lines.fold(0, |seen, line| seen | line[0]));
+}

@@ -7,7 +7,7 @@ use spillring::Pool;
 
 use super::page::{ColumnSlot, Draft, Shape};
 use super::table::ColumnBuffer;
-use super::{Column, Columns, StoredPage, Table};
+use super::{Column, Columns, StoredPage, Table, warm};
 use crate::Result;
 
 /// Rows named by source and row, packed into the low bits of words whose high bits are ignored.
@@ -104,16 +104,6 @@ impl<'a> Lookup<'a> {
             width: self.width,
             value_bytes,
         }
-    }
-
-    /// Reads the values in sequence, which fills the cache much faster than random reads would.
-    fn warm(&self) {
-        const CACHE_LINE_BYTES: usize = 64;
-        let lines = self
-            .bytes
-            .iter()
-            .flat_map(|bytes| bytes.as_chunks::<CACHE_LINE_BYTES>().0);
-        std::hint::black_box(lines.fold(0, |seen, line| seen | line[0]));
     }
 
     fn gather(&self, rows: Positions, slot: ColumnSlot) {
@@ -228,7 +218,7 @@ impl<'a> Gather<'a> {
         let is_dense = gathered_rows * 4 >= self.row_counts.iter().sum();
         for (index, lookup) in self.lookups.iter().enumerate() {
             if is_dense {
-                lookup.warm();
+                lookup.bytes.iter().for_each(|bytes| warm(bytes));
             }
             for (draft, rows) in drafts.iter_mut().zip(parts) {
                 lookup.gather(*rows, draft.slot(index));

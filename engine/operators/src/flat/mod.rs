@@ -17,7 +17,7 @@ mod table;
 mod weight;
 mod writer;
 
-pub(crate) use column::{Column, Columns, Extents};
+pub(crate) use column::{Column, Columns, Extents, warm};
 pub(crate) use gather::{Gather, Lookup, Positions};
 pub(crate) use layout::Layout;
 pub(crate) use page::{PAGE_ROWS, Page, StoredPage};

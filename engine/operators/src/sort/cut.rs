@@ -14,7 +14,10 @@ use super::compare::{FlatKey, first_difference};
 use super::order::SCRATCH_BYTES;
 use super::run::Run;
 use crate::Result;
-use crate::flat::{Columns, Page, StoredPage};
+use crate::flat::{Columns, Page, StoredPage, warm};
+
+/// Up to this many bytes of keys are read faster in sequence than by the probes of a search.
+const WARM_BYTES: usize = 2048;
 
 /// Consecutive rows of one page.
 pub(super) struct Piece {
@@ -256,6 +259,16 @@ impl Cutter {
         Ok(Some(self.slice_bytes - room_bytes))
     }
 
+    /// The search for the boundary is the merge's one serial part, and mostly waits for memory.
+    fn warm_keys(&self, page: &Page, rows: Range<usize>) {
+        if let Some(column) = self.keys.first().map(|key| page.column(key.column))
+            && let span = column.span(rows)
+            && span.len() <= WARM_BYTES
+        {
+            warm(&column.bytes[span]);
+        }
+    }
+
     /// `None` if every run ends within a step.
     fn least_key_a_step_ahead(&self) -> Result<Option<Boundary>> {
         // The step suits the densest run. Starting there spares the others from reading that far.
@@ -269,6 +282,7 @@ impl Cutter {
             for stored in &cursor.pages {
                 let guard = stored.block.pin_blocking()?;
                 let (page, last) = (Page::new(&guard), row.min(stored.rows - 1));
+                self.warm_keys(&page, (last + 1).saturating_sub(self.step_rows)..last + 1);
                 let is_below = |least: &Boundary| least.locate(&self.keys, &page, last).is_lt();
                 if !least.as_ref().is_none_or(is_below) {
                     break;
