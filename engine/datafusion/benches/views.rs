@@ -26,7 +26,7 @@ static LIMIT_BYTES: LazyLock<usize> = LazyLock::new(|| {
 const ROW_BYTES: usize = 32;
 const BATCH_ROWS: usize = 1 << 16;
 const DASHBOARD_ROUNDS: usize = 7;
-const HEAVY_ROUNDS: usize = 5;
+const HEAVY_ROUNDS: usize = 15;
 
 const TOTALS: &str = "select dept, region, day, count(*), sum(amount) from sales group by 1, 2, 3";
 const DASHBOARD: [&str; 4] = [
@@ -209,10 +209,11 @@ async fn main() -> Result<()> {
         full.push(plain.time(&[HEAVY]).await?);
         plain.empty_cache().await?;
     }
-    let (empty, full) = (
-        report("window, cache empty", empty),
-        report("window, cache full", full),
-    );
+    // A host's speed drifts, so each round is compared with the one beside it.
+    let mut slowdowns: Vec<f64> = full.iter().zip(&empty).map(|(a, b)| a / b).collect();
+    slowdowns.sort_by(f64::total_cmp);
+    report("window, cache empty", empty);
+    report("window, cache full", full);
     println!(
         "the window spills {} MiB; views held {:.0}% of the budget",
         spilled_bytes >> 20,
@@ -221,7 +222,7 @@ async fn main() -> Result<()> {
     let ratios = serde_json::json!({
         "repeat_speedup": scanned / from_view,
         "automatic_speedup": scanned / from_automatic,
-        "heavy_query_slowdown": full / empty,
+        "heavy_query_slowdown": slowdowns[HEAVY_ROUNDS / 2],
         "cache_fill": fill,
     });
     println!("{ratios}");
