@@ -20,7 +20,7 @@ end = max(e["ts"] + e["dur"] for e in spans)
 pixel = end / WIDTH
 
 
-def busy_shares(group):
+def busy_shares(group: str) -> list[float]:
     """For each pixel's time, the share in which the group had a span open."""
     shares, covered = [0.0] * (WIDTH + 1), 0
     for start, duration in sorted((e["ts"], e["dur"]) for e in spans if groups[e["pid"]] == group):
