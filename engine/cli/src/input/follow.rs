@@ -10,13 +10,15 @@ use datafusion::prelude::SessionContext;
 use parking_lot::Mutex;
 use spillring_datafusion::Views;
 
-use super::{TableArgs, files};
+use super::file::InputFile;
+use super::listing::Listing;
+use super::open::{Opener, local_files};
 use crate::{Result, terminal};
 
 /// Each file with its length and its time of change.
-type Listing = Vec<(PathBuf, Option<(u64, i64, i64)>)>;
+type Versions = Vec<(PathBuf, Option<(u64, i64, i64)>)>;
 
-fn listing(paths: &[PathBuf]) -> Listing {
+fn versions(paths: &[PathBuf]) -> Versions {
     let version = |path: &PathBuf| {
         let status = path.metadata().ok()?;
         Some((status.len(), status.ctime(), status.ctime_nsec()))
@@ -30,28 +32,28 @@ fn listing(paths: &[PathBuf]) -> Listing {
 /// A table that was named by a flag.
 #[derive(Debug)]
 pub(crate) struct Followed {
-    args: TableArgs,
+    opener: Opener,
     name: TableReference,
     /// `None` if it is read from a copy of a pipe.
     pattern: Option<String>,
-    opened: Mutex<(Listing, Weak<dyn TableProvider>)>,
+    opened: Mutex<(Versions, Weak<dyn TableProvider>)>,
 }
 
 impl Followed {
     pub(super) fn open(
-        args: &TableArgs,
+        opener: &Opener,
         context: &SessionContext,
         name: String,
         pattern: Option<&str>,
-        paths: Vec<PathBuf>,
+        files: Vec<InputFile>,
     ) -> Result<Self> {
-        let (name, seen) = (TableReference::bare(name), listing(&paths));
-        let table = open_watched(args, context, paths)?;
+        let (name, seen) = (TableReference::bare(name), versions(&paths_of(&files)));
+        let table = open_watched(opener, context, files)?;
         let opened = Mutex::new((seen, Arc::downgrade(&table)));
         context.register_table(name.clone(), table)?;
-        let (args, pattern) = (args.clone(), pattern.map(str::to_owned));
+        let (opener, pattern) = (opener.clone(), pattern.map(str::to_owned));
         Ok(Self {
-            args,
+            opener,
             name,
             pattern,
             opened,
@@ -68,14 +70,15 @@ impl Followed {
             return Ok(());
         };
         let (seen, table) = &mut *self.opened.lock();
-        let paths = files::find(pattern);
-        let now = listing(paths.as_deref().unwrap_or_default());
+        let paths = Listing::of(pattern, self.opener.all_files).map(|listing| listing.paths);
+        let now = versions(paths.as_deref().unwrap_or_default());
         // A statement may have given the name to another table.
         if now == *seen || !table.ptr_eq(&Arc::downgrade(&current)) {
             return Ok(());
         }
         *seen = now;
-        match paths.and_then(|paths| open_watched(&self.args, context, paths)) {
+        let files = paths.and_then(|paths| local_files(&paths));
+        match files.and_then(|files| open_watched(&self.opener, context, files)) {
             Ok(reopened) => {
                 *table = Arc::downgrade(&reopened);
                 context.deregister_table(self.name.clone())?;
@@ -91,13 +94,18 @@ impl Followed {
 }
 
 fn open_watched(
-    args: &TableArgs,
+    opener: &Opener,
     context: &SessionContext,
-    paths: Vec<PathBuf>,
+    files: Vec<InputFile>,
 ) -> Result<Arc<dyn TableProvider>> {
-    let table = args.open(paths.clone())?;
+    let paths = paths_of(&files);
+    let table = opener.open(files)?;
     if let Ok(views) = Views::of(context) {
         views.watch(&table, paths);
     }
     Ok(table)
+}
+
+fn paths_of(files: &[InputFile]) -> Vec<PathBuf> {
+    files.iter().map(|file| file.path().to_owned()).collect()
 }

@@ -1,29 +1,36 @@
 //! Turns `--table NAME=PATH` into tables that are read in bounded memory.
 
+mod compression;
 mod csv;
-mod files;
+mod file;
 mod follow;
+mod format;
 mod ipc;
 mod json;
+mod listing;
+mod open;
+mod options;
+mod parallel;
 mod scan;
 mod text;
 mod value;
 
 use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use clap::{Args, ValueHint};
-use datafusion::catalog::TableProvider;
 use datafusion::prelude::SessionContext;
-use encoding_rs::Encoding;
-use spillring_datafusion::ParquetTable;
 
-pub(crate) use self::csv::plain_name;
-use self::files::Format;
+use self::file::{InputFile, cannot_open};
 pub(crate) use self::follow::Followed;
-use self::value::{DateOrder, DecimalMark};
-use crate::{Error, Result, limits};
+use self::format::Format;
+use self::listing::{Listing, STANDARD_INPUT};
+use self::open::Opener;
+use self::options::TextArgs;
+pub(crate) use self::options::plain_name;
+use self::parallel::Workers;
+use crate::{Error, Result};
 
 /// The flags that name tables, and settle what their files leave open.
 #[derive(Args, Clone, Debug)]
@@ -33,75 +40,12 @@ pub struct TableArgs {
     #[arg(short, long = "table", value_name = "NAME=PATH", value_hint = ValueHint::AnyPath)]
     tables: Vec<String>,
 
+    /// Read every file of a Delta Lake, Iceberg or Hudi folder, although some may hold deleted rows
+    #[arg(long)]
+    all_files: bool,
+
     #[command(flatten)]
     text: TextArgs,
-}
-
-#[derive(Args, Clone, Debug)]
-#[command(next_help_heading = "CSV and JSON input (detected unless given)")]
-struct TextArgs {
-    /// The character between fields, or `tab`
-    #[arg(long, value_name = "CHAR", value_parser = parse_delimiter)]
-    delimiter: Option<u8>,
-
-    /// The text's encoding, such as utf-8, windows-1251 or shift_jis
-    #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
-    encoding: Option<&'static Encoding>,
-
-    /// Whether 03/04/2025 has its day or its month first
-    #[arg(long, value_enum, value_name = "ORDER", ignore_case = true)]
-    date_order: Option<DateOrder>,
-
-    /// The decimal mark: whether 1,234 is over a thousand or under two
-    #[arg(long, value_enum, value_name = "MARK", ignore_case = true)]
-    decimal: Option<DecimalMark>,
-
-    /// A spelling of NULL, in place of the usual ones; may be repeated
-    #[arg(long = "null", value_name = "TEXT", allow_hyphen_values = true)]
-    nulls: Vec<String>,
-
-    /// Read this column as text, exactly as it is written; may be repeated
-    #[arg(long, value_name = "COLUMN")]
-    as_text: Vec<String>,
-
-    /// The number of lines above the header
-    #[arg(long, value_name = "N")]
-    skip_lines: Option<u64>,
-
-    /// The first row is data; columns are named column_1, column_2, ...
-    #[arg(long)]
-    no_header: bool,
-
-    /// A double quote is a character like any other
-    #[arg(long)]
-    no_quotes: bool,
-
-    /// A row with no values is a row of NULLs, and is not skipped
-    #[arg(long)]
-    keep_blank_rows: bool,
-}
-
-impl TextArgs {
-    fn keeps_as_text(&self, column: &str) -> bool {
-        self.as_text
-            .iter()
-            .any(|name| plain_name(name) == plain_name(column))
-    }
-}
-
-fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
-    match text.as_bytes() {
-        b"tab" | b"\\t" => Ok(b'\t'),
-        b"comma" => Ok(b','),
-        b"semicolon" => Ok(b';'),
-        &[byte] if !matches!(byte, b'"' | b'\n' | b'\r') => Ok(byte),
-        _ => Err("give one ASCII character, or `tab`"),
-    }
-}
-
-fn parse_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
-    Encoding::for_label_no_replacement(label.as_bytes())
-        .ok_or("not a known encoding: try utf-8, utf-16le, windows-1252, gbk or shift_jis")
 }
 
 /// Keeps the copies of piped inputs, which their tables read. Drop it after the last query.
@@ -119,10 +63,14 @@ impl TableArgs {
     pub fn parquet_files(&self) -> Result<Vec<(String, Option<Vec<PathBuf>>)>> {
         let list = |flag: &String| {
             let (name, path) = split_flag(flag)?;
-            let paths = files::find(path)?;
-            let is_parquet = paths.iter().all(|path| path.is_file())
-                && matches!(files::common_format(&paths)?, Format::Parquet);
-            Ok((name, is_parquet.then_some(paths)))
+            let paths = Listing::of(path, self.all_files)?.paths;
+            if !paths.iter().all(|path| path.is_file()) {
+                return Ok((name, None));
+            }
+            let files = open::without_empty_parts(open::local_files(&paths)?);
+            let is_parquet = Format::of_all(&files)? == Format::Parquet;
+            let paths = files.iter().map(|file| file.path().to_owned());
+            Ok((name, is_parquet.then(|| paths.collect())))
         };
         self.tables.iter().map(list).collect()
     }
@@ -141,44 +89,51 @@ impl TableArgs {
                     "two tables are named {name}: rename one, or give a folder or a glob"
                 )));
             }
-            found.push((name, path, files::find(path)?));
+            let listing = Listing::of(path, self.all_files)?;
+            listing.note_passed_over();
+            found.push((name, path, listing.paths));
         }
+        let opener = Opener {
+            text: self.text.clone(),
+            all_files: self.all_files,
+            workers: Workers::new(context.copied_config().target_partitions()),
+        };
         let (mut copies, mut tables) = (PipeCopies::default(), Vec::new());
-        for (name, pattern, mut paths) in found {
+        for (name, pattern, paths) in found {
             let pattern = paths.iter().all(|path| path.is_file()).then_some(pattern);
-            for path in paths.iter_mut().filter(|path| !path.is_file()) {
-                let copy = files::copy_pipe(path, scratch)?;
-                *path = crate::output::descriptor_path(&copy);
-                copies.0.push(copy);
-            }
-            tables.push(Followed::open(self, context, name, pattern, paths)?);
+            let files = paths.iter().map(|path| match path.is_file() {
+                true => InputFile::local(path.clone(), name_of(path)),
+                false => copies.add(path, scratch),
+            });
+            let files = files.collect::<Result<_>>()?;
+            tables.push(Followed::open(&opener, context, name, pattern, files)?);
         }
         Ok((copies, tables))
     }
+}
 
-    fn open(&self, paths: Vec<PathBuf>) -> Result<Arc<dyn TableProvider>> {
-        files::note_partition_folder(&paths);
-        let first = paths[0].clone();
-        let table: Arc<dyn TableProvider> = match files::common_format(&paths)? {
-            Format::Parquet => Arc::new(ParquetTable::open(paths)?),
-            Format::Csv => Arc::new(csv::open(paths, &self.text)?),
-            Format::Json => Arc::new(json::open(paths, &self.text)?),
-            Format::Arrow => Arc::new(ipc::open(paths)?),
-        };
-        check_column_count(&first, table.schema().fields().len())?;
-        Ok(table)
+impl PipeCopies {
+    /// Copies all that a pipe delivers to a nameless file, because a table is read more than once.
+    fn add(&mut self, path: &Path, folder: &Path) -> Result<InputFile> {
+        let name = name_of(path);
+        let mut pipe = File::open(path).map_err(|cause| cannot_open(name, cause))?;
+        let copied = tempfile::tempfile_in(folder)
+            .and_then(|mut copy| io::copy(&mut pipe, &mut copy).map(|_| copy));
+        let copy = copied.map_err(|cause| {
+            let (name, folder) = (name.display(), folder.display());
+            Error::Failed(format!("cannot copy {name} into {folder}: {cause}"))
+        })?;
+        let file = InputFile::local(crate::output::descriptor_path(&copy), name);
+        self.0.push(copy);
+        file
     }
 }
 
-fn check_column_count(path: &Path, columns: usize) -> Result<()> {
-    if columns <= limits::COLUMNS {
-        return Ok(());
+fn name_of(path: &Path) -> &Path {
+    match path == Path::new(STANDARD_INPUT) {
+        true => Path::new("standard input"),
+        false => path,
     }
-    let limit = limits::COLUMNS;
-    Err(Error::reading(
-        path,
-        format_args!("it has more columns than the limit of {limit}"),
-    ))
 }
 
 /// Splits `NAME=PATH`. Names are folded to lower case, as SQL folds them.

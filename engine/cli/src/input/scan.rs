@@ -1,15 +1,20 @@
 //! A table of files that are read one after another, a small batch at a time.
+//!
+//! The scan has one partition, whose rows are in file order. Its parsing runs on all threads.
 
 use std::fmt::{self, Debug};
 use std::sync::{Arc, Once};
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::error::Result as ArrowResult;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result as PlanResult, Statistics, project_schema};
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
@@ -20,6 +25,8 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 
+use super::parallel::{self, Job, Jobs, Workers};
+use crate::pieces::PIECE_BYTES;
 use crate::{Error, Result, terminal};
 
 pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -30,6 +37,74 @@ pub(super) trait Files: Debug + Send + Sync {
 
     /// Reads the table's columns at `columns`, whose schema is `schema`, from one file.
     fn read(&self, file: usize, columns: &[usize], schema: SchemaRef) -> Result<Batches>;
+}
+
+/// Files that can be cut into chunks, each of which is parsed on its own.
+pub(super) trait ChunkedFiles: Debug + Send + Sync {
+    fn count(&self) -> usize;
+
+    /// Like [`Files::read`], with a [`parse_job`] for each chunk.
+    fn jobs(&self, file: usize, columns: &[usize], schema: SchemaRef) -> Result<Jobs<Batches>>;
+}
+
+/// A job that makes the first batches of a chunk of `chunk_bytes`. If sparse rows expand to more
+/// than a few batches, the rest are made when the scan asks for them.
+pub(super) fn parse_job(
+    chunk_bytes: usize,
+    mut next_batch: impl FnMut() -> Result<Option<RecordBatch>> + Send + 'static,
+) -> Job<Batches> {
+    Job::new(2 * chunk_bytes + PIECE_BYTES, move || {
+        let (mut ready, mut bytes) = (Vec::new(), 0);
+        while bytes < 2 * PIECE_BYTES {
+            let Some(batch) = next_batch()? else {
+                return Ok(Box::new(ready.into_iter()) as Batches);
+            };
+            bytes += batch.get_array_memory_size();
+            ready.push(Ok(batch));
+        }
+        let rest = std::iter::from_fn(move || next_batch().transpose());
+        Ok(Box::new(ready.into_iter().chain(rest)))
+    })
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Reader {
+    Serial(Arc<dyn Files>),
+    Parallel(Arc<dyn ChunkedFiles>, Workers),
+}
+
+impl Reader {
+    fn count(&self) -> usize {
+        match self {
+            Self::Serial(files) => files.count(),
+            Self::Parallel(files, _) => files.count(),
+        }
+    }
+
+    /// The batches of all files.
+    fn read(&self, columns: Vec<usize>, schema: SchemaRef, context: &TaskContext) -> Batches {
+        let or_error = |batches: Result<Batches>| {
+            batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        };
+        match self.clone() {
+            Self::Serial(files) => Box::new(
+                (0..files.count())
+                    .flat_map(move |file| or_error(files.read(file, &columns, schema.clone()))),
+            ),
+            Self::Parallel(files, workers) => {
+                let count = files.count();
+                let jobs = move |file| files.jobs(file, &columns, schema.clone());
+                let mut chunks = workers.run(parallel::chain(count, jobs));
+                let reservation = MemoryConsumer::new("FileScan").register(context.memory_pool());
+                let reserving = std::iter::from_fn(move || {
+                    let chunk = chunks.next();
+                    reservation.resize(chunks.held_bytes());
+                    chunk
+                });
+                Box::new(reserving.flat_map(or_error))
+            }
+        }
+    }
 }
 
 /// What must be said about a column. It waits for a query that uses the column.
@@ -48,11 +123,11 @@ impl Remark {
 
 #[derive(Debug)]
 pub(super) struct FileTable {
-    pub(super) files: Arc<dyn Files>,
+    pub(super) reader: Reader,
     pub(super) schema: SchemaRef,
     /// Each with the index of its column.
     pub(super) remarks: Vec<(usize, Remark)>,
-    /// Rows and bytes, if the files have been read through.
+    /// Rows, and the bytes that they take beside 8 for each column, if the files have been read through.
     pub(super) size: Option<(usize, usize)>,
 }
 
@@ -94,7 +169,7 @@ impl TableProvider for FileTable {
             statistics.total_byte_size = Precision::Inexact(bytes + rows * 8 * columns.len());
         }
         Ok(Arc::new(FileScanExec {
-            files: self.files.clone(),
+            reader: self.reader.clone(),
             columns,
             statistics: Arc::new(statistics),
             properties: Arc::new(PlanProperties::new(
@@ -118,9 +193,21 @@ pub(super) fn batch_of(
     RecordBatch::try_new_with_options(schema.clone(), columns, &options).map_err(Error::failed)
 }
 
+/// Casts `array`, and fails where a value does not fit `data_type`.
+pub(super) fn cast_exactly(array: ArrayRef, data_type: &DataType) -> ArrowResult<ArrayRef> {
+    if array.data_type() == data_type {
+        return Ok(array);
+    }
+    let options = CastOptions {
+        safe: false,
+        ..CastOptions::default()
+    };
+    cast_with_options(&array, data_type, &options)
+}
+
 #[derive(Debug)]
 struct FileScanExec {
-    files: Arc<dyn Files>,
+    reader: Reader,
     columns: Vec<usize>,
     statistics: Arc<Statistics>,
     properties: Arc<PlanProperties>,
@@ -132,7 +219,7 @@ impl DisplayAs for FileScanExec {
         write!(
             f,
             "FileScanExec: files={}, columns={}",
-            self.files.count(),
+            self.reader.count(),
             self.columns.len()
         )
     }
@@ -168,15 +255,11 @@ impl ExecutionPlan for FileScanExec {
     fn execute(
         &self,
         partition: usize,
-        _context: Arc<TaskContext>,
+        context: Arc<TaskContext>,
     ) -> PlanResult<SendableRecordBatchStream> {
-        let (files, columns, schema) = (self.files.clone(), self.columns.clone(), self.schema());
         let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
-        let mut batches = (0..files.count())
-            .flat_map(move |file| {
-                let opened = files.read(file, &columns, schema.clone());
-                opened.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
-            })
+        let mut batches = (self.reader)
+            .read(self.columns.clone(), self.schema(), &context)
             // A reader that has failed is in no state to go on.
             .scan(false, |failed, batch| {
                 (!std::mem::replace(failed, batch.is_err())).then_some(batch)

@@ -2,20 +2,21 @@
 //!
 //! No byte is ever replaced: what the encoding cannot explain is an error with its line.
 
-use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::io::Read;
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
-use flate2::bufread::MultiGzDecoder;
 
+use super::compression::{decompressed, read_error};
+use super::file::InputFile;
 use crate::{Error, Result, limits, terminal};
 
-const CHUNK_BYTES: usize = 64 << 10;
+/// How much text one job parses.
+pub(super) const CHUNK_BYTES: usize = 256 << 10;
+
+const READ_BYTES: usize = 64 << 10;
 
 pub(super) struct Text {
-    path: PathBuf,
+    pub(super) file: InputFile,
     source: Box<dyn Read + Send>,
     source_ended: bool,
     /// Read and not yet decoded.
@@ -38,12 +39,12 @@ enum Rest {
 }
 
 impl Text {
-    pub(super) fn open(path: &Path, encoding: Option<&'static Encoding>) -> Result<Self> {
+    pub(super) fn open(file: &InputFile, encoding: Option<&'static Encoding>) -> Result<Self> {
         let mut text = Self {
-            path: path.to_owned(),
-            source: decompressed(path).map_err(|cause| Error::reading(path, cause))?,
+            file: file.clone(),
+            source: decompressed(file)?,
             source_ended: false,
-            raw: Vec::with_capacity(CHUNK_BYTES),
+            raw: Vec::with_capacity(READ_BYTES),
             decoder: None,
             encoding_is_guessed: false,
             decoded: String::new(),
@@ -52,6 +53,9 @@ impl Text {
             line: 1,
         };
         text.read_raw()?;
+        if let Some(cause) = binary_format(&text.raw) {
+            return Err(Error::reading(file.name(), cause));
+        }
         let marked = Encoding::for_bom(&text.raw).map(|(encoding, _)| encoding);
         let known = marked.or(encoding).or_else(|| unmarked_utf16(&text.raw));
         text.decoder = known.map(Encoding::new_decoder_with_bom_removal);
@@ -63,15 +67,11 @@ impl Text {
         self.line
     }
 
-    pub(super) fn error(&self, line: u64, cause: impl Display) -> Error {
-        Error::reading(&self.path, format_args!("line {line} {cause}"))
-    }
-
     pub(super) fn row_too_long(&self, line: u64) -> Error {
         let limit = limits::ROW_BYTES >> 20;
         let cause =
             format_args!("starts a row over the limit of {limit} MiB: is a quote left open?");
-        self.error(line, cause)
+        self.file.error_at(line, cause)
     }
 
     /// Tells the user if the text that was read took a guess at its encoding.
@@ -79,7 +79,7 @@ impl Text {
         if self.encoding_is_guessed {
             terminal::note(format_args!(
                 "{} is not UTF-8, and is read as Windows-1252; --encoding names another",
-                self.path.display()
+                self.file.name().display()
             ));
         }
     }
@@ -95,7 +95,7 @@ impl Text {
                         "is not valid {}: the file is cut short or damaged, or needs --encoding",
                         encoding.name()
                     );
-                    return Err(self.error(self.line, cause));
+                    return Err(self.file.error_at(self.line, cause));
                 }
             }
         }
@@ -135,17 +135,16 @@ impl Text {
         }
     }
 
+    pub(super) fn skip_lines(&mut self, count: u64) -> Result<()> {
+        while self.line <= count && self.read_line(&mut String::new())? {}
+        Ok(())
+    }
+
     fn read_raw(&mut self) -> Result<()> {
-        let wanted = (CHUNK_BYTES - self.raw.len()) as u64;
+        let wanted = (READ_BYTES - self.raw.len()) as u64;
         let read = self.source.by_ref().take(wanted).read_to_end(&mut self.raw);
-        read.map_err(|cause| match cause.raw_os_error() {
-            Some(_) => Error::reading(&self.path, cause),
-            None => Error::reading(
-                &self.path,
-                format_args!("it is cut short or damaged ({cause})"),
-            ),
-        })?;
-        self.source_ended = self.raw.len() < CHUNK_BYTES;
+        read.map_err(|cause| read_error(self.file.name(), cause))?;
+        self.source_ended = self.raw.len() < READ_BYTES;
         Ok(())
     }
 
@@ -169,7 +168,7 @@ impl Text {
             };
             encoding.new_decoder_without_bom_handling()
         });
-        self.decoded.reserve(CHUNK_BYTES);
+        self.decoded.reserve(READ_BYTES);
         let (outcome, read) = decoder.decode_to_string_without_replacement(
             &self.raw,
             &mut self.decoded,
@@ -185,12 +184,26 @@ impl Text {
     }
 }
 
-fn decompressed(path: &Path) -> io::Result<Box<dyn Read + Send>> {
-    let mut file = BufReader::new(File::open(path)?);
-    Ok(match file.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(file)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(file)?),
-        _ => Box::new(file),
+/// Why a file that starts with these bytes, after decompression, cannot be read as text.
+fn binary_format(start: &[u8]) -> Option<&'static str> {
+    Some(match start {
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+            "it is a workbook or a ZIP archive: save it as CSV, or unpack it"
+        }
+        [b'P', b'A', b'R', b'1', 0x15, ..]
+        | [b'A', b'R', b'R', b'O', b'W', b'1', 0, ..]
+        | [0xff, 0xff, 0xff, 0xff, ..] => {
+            "it is Parquet or Arrow, but compressed as a whole or named as text: decompress or rename it"
+        }
+        [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+            "it is compressed twice: decompress it once"
+        }
+        [b'O', b'b', b'j', 1, ..] => "it is an Avro file: convert it to Parquet",
+        _ if start.starts_with(b"SQLite format 3\0") => "it is an SQLite database: export a table",
+        _ if matches!(start.get(257..263), Some(b"ustar\0" | b"ustar ")) && start[99] == 0 => {
+            "it is a tar archive: unpack it"
+        }
+        _ => return None,
     })
 }
 

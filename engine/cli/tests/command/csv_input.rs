@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use bzip2::write::BzEncoder;
 use flate2::write::GzEncoder;
 
 use crate::sandbox::{Sandbox, read_all};
@@ -30,6 +31,12 @@ fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 
 pub fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+pub fn bzip2(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = BzEncoder::new(Vec::new(), bzip2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
 }
@@ -68,6 +75,7 @@ fn each_way_of_saving_gives_the_rows_of_the_clean_file() {
         ("a Markdown fence", format!("```csv\n{CLEAN}```\n").into()),
         ("gzip", gzip(CLEAN.as_bytes())),
         ("gzip in two members", [gzip(head), gzip(tail)].concat()),
+        ("bzip2", bzip2(CLEAN.as_bytes())),
         ("Zstandard", zstd::encode_all(CLEAN.as_bytes(), 1).unwrap()),
     ];
     for (how, bytes) in saved {
@@ -223,4 +231,83 @@ fn the_limits_on_rows_and_columns_are_stated() {
     read_all("t.csv", "x,".repeat(20_000), "").fails(1, &["t.csv", "limit of 16384"]);
     let endless = format!("a,b\n1,\"{}", "y".repeat(33 << 20));
     read_all("t.csv", endless, "--delimiter ,").fails(1, &["line 2", "limit of 32 MiB"]);
+}
+
+#[test]
+fn an_extension_names_the_delimiter() {
+    let rows = read_all("t.tsv", "a, b, c\td\n1, 2, 3\tx\n", "").ok();
+    assert_eq!(rows, "{\"a,_b,_c\":\"1, 2, 3\",\"d\":\"x\"}\n");
+    let rows = read_all("t.tsv", "a,b\nx,y\n", "").noting(&["--delimiter"]);
+    assert_eq!(rows, "{\"a,b\":\"x,y\"}\n");
+    let rows = read_all("t.csv", "a,b|c|d\nx,1|2|3\n", "").noting(&["--delimiter"]);
+    assert_eq!(rows, "{\"a\":\"x\",\"b|c|d\":\"1|2|3\"}\n");
+}
+
+#[test]
+fn two_layouts_that_both_fit_are_refused() {
+    read_all("t.csv", "price, net;n\n1,5;3\n", "").fails(1, &["t.csv", "--delimiter"]);
+    let prose = "remark\nfine\nwell, yes\nno, thanks\n";
+    read_all("t.csv", prose, "").fails(1, &["line 3", "--skip-lines 2", "--skip-lines 0"]);
+    let rows = |flags| read_all("t.csv", prose, flags).ok().lines().count();
+    assert_eq!((rows("--skip-lines 0"), rows("--skip-lines 2")), (3, 1));
+}
+
+#[test]
+fn no_row_is_taken_for_a_title_without_evidence() {
+    for (file, rows) in [
+        ("remark\nfine\ngood;thanks\n", 2),
+        ("remark\nfine\na|b\nc|d\n", 3),
+        ("who,\nann,x\nbo,y\n", 2),
+        ("who,,\nann,x,y\nbo,y,z\n", 2),
+        ("who,,,\nann,,x,y\nbo,,y,z\n", 2),
+        ("who,\nann,n/a\nbo,7\n", 2),
+        ("# who,where\nann,x\nbo,y\n", 2),
+    ] {
+        let read = read_all("t.csv", file, "").noting(&[]);
+        assert_eq!(read.lines().count(), rows, "{file}");
+    }
+}
+
+#[test]
+fn backslash_escapes_are_read_with_a_flag_that_the_error_names() {
+    let file = r#"a,b
+"say \"hi\", ok",x\,y
+"C:\\",\N
+"#;
+    read_all("t.csv", file, "").fails(1, &["line 2", "--escape"]);
+    assert_eq!(
+        read_all("t.csv", file, "--escape \\").ok(),
+        r#"{"a":"say \"hi\", ok","b":"x,y"}
+{"a":"C:\\","b":null}
+"#
+    );
+}
+
+#[test]
+fn what_is_not_text_is_refused_by_name() {
+    for (name, bytes, cause) in [
+        ("t.csv.xz", b"\xfd7zXZ\0\0\x04".to_vec(), "with xz"),
+        ("t.csv", b"\x04\x22\x4d\x18\x64\x40".to_vec(), "with lz4"),
+        ("t.csv.br", b"\x0b\x01\x80a\n1\x03".to_vec(), "with br"),
+        ("t.gz", gzip(b"PAR1\x15\x00"), "Parquet"),
+        ("t.csv.gz", gzip(&gzip(CLEAN.as_bytes())), "twice"),
+    ] {
+        read_all(name, bytes, "").fails(1, &[name, cause]);
+    }
+}
+
+#[test]
+fn quoted_line_breaks_survive_being_cut_into_chunks() {
+    let mut random = fastrand::Rng::with_seed(13);
+    let (mut file, mut expected) = ("n,a,b\r\n".to_owned(), String::new());
+    for n in 0..20_000 {
+        let parts = ["\n", "\r\n", "\"", ",", "é", "\",\"", "text"];
+        let value: String = (0..12).map(|_| random.choice(parts).unwrap()).collect();
+        file += &format!("{n},{n}\" nail, \"{}\"\r\n", value.replace('"', "\"\""));
+        let value = serde_json::to_string(&value).unwrap();
+        expected += &format!("{{\"n\":{n},\"a\":\"{n}\\\" nail\",\"b\":{value}}}\n");
+    }
+    assert!(read_all("t.csv", &file, "--threads 4").ok() == expected);
+    let line = format!("line {}", file.lines().count() + 1);
+    read_all("t.csv", file + "1,2\r\n", "--threads 4").fails(1, &[&line]);
 }

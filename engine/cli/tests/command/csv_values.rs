@@ -1,6 +1,6 @@
 //! The types that columns of text get, and what is said when that is not plain.
 
-use crate::sandbox::{Ran, Sandbox};
+use crate::sandbox::{Ran, Sandbox, read_all};
 
 /// Reads a column that holds `cells`, and prints each with its type.
 fn read(cells: &[&str], flags: &str) -> Ran {
@@ -147,14 +147,50 @@ fn an_ambiguous_column_is_refused_until_a_flag_settles_it() {
 }
 
 #[test]
-fn a_clear_column_settles_an_ambiguous_one() {
-    let sandbox = Sandbox::with("t.csv", "a;b;c;d\n03/04/2025;25/04/2025;1.234;0,5\n");
-    assert_eq!(
-        sandbox
-            .sql("-t t.csv --format csv", "select a, c from t")
-            .ok(),
-        "a,c\n2025-04-03,1234\n"
+fn other_columns_settle_a_date_with_a_note() {
+    let ran = read_all("t.csv", "a,b\n03/04/2025,25/04/2025\n", "");
+    let rows = ran.noting(&["day first", "--date-order"]);
+    assert_eq!(rows, "{\"a\":\"2025-04-03\",\"b\":\"2025-04-25\"}\n");
+    // Dotted dates usually have the day first, and this file shows otherwise.
+    read_all("t.csv", "a,b\n03.04.2025,04.25.2025\n", "").fails(1, &["--date-order"]);
+}
+
+#[test]
+fn other_columns_settle_a_decimal_mark_only_if_the_delimiter_agrees() {
+    for (file, row) in [
+        ("a;b\n1,234;0,5\n", "{\"a\":1.234,\"b\":0.5}\n"),
+        ("a,b\n\"1,234\",0.5\n", "{\"a\":1234,\"b\":0.5}\n"),
+    ] {
+        assert_eq!(read_all("t.csv", file, "").noting(&["--decimal"]), row);
+    }
+    for file in [
+        "a;b\n1.234;0,5\n",
+        "a\tb\n1.234\t1,2\n",
+        "a\tb\n1,234\t0.5\n",
+        "a,b\n\"1,234\",\"1,2\"\n",
+    ] {
+        read_all("t.csv", file, "").fails(1, &["\"a\" is ambiguous", "--decimal"]);
+    }
+}
+
+#[test]
+fn each_file_has_its_own_decimal_mark() {
+    let sandbox = Sandbox::with("t/1.csv", "k;x\na;2,5\n");
+    sandbox.write("t/2.csv", "k,x\nb,1.125\n");
+    let query = || sandbox.sql("-t t --format csv", "select x from t");
+    assert_eq!(query().ok(), "x\n2.5\n1.125\n");
+    sandbox.write("t/3.csv", "k;x\nc;1.125\n");
+    query().fails(1, &["3.csv", "--decimal"]);
+}
+
+#[test]
+fn as_text_keeps_spaces() {
+    let rows = read_all(
+        "t.csv",
+        "a,b,c\r\n 1 , 2 ,  x \r\n",
+        "--as-text a --as-text c",
     );
+    assert_eq!(rows.ok(), "{\"a\":\" 1 \",\"b\":2,\"c\":\"  x \"}\n");
 }
 
 #[test]

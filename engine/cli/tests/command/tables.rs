@@ -1,6 +1,11 @@
 //! Files, folders, globs and pipes as tables.
 
-use crate::sandbox::Sandbox;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::process::Stdio;
+
+use crate::csv_input::{bzip2, gzip};
+use crate::sandbox::{Ran, Sandbox};
 
 #[test]
 fn a_folder_or_a_glob_is_one_table() {
@@ -72,4 +77,82 @@ fn a_pipe_is_a_table_in_any_format() {
         assert_eq!(ran.ok(), "s\n100\n");
     }
     assert!(sandbox.files().is_empty());
+}
+
+#[test]
+fn standard_input_is_called_by_that_name() {
+    for damaged in [r"a,b\n1\n", "{", r"PAR1\025...", r"\377\377\377\377...."] {
+        let line = format!("printf '{damaged}' | \"$SPILLRING\" sql -t t=- 'select * from t'");
+        Sandbox::new().shell(&line).fails(1, &["standard input"]);
+    }
+}
+
+#[test]
+fn a_folder_may_hold_compressed_and_empty_parts() {
+    let sandbox = Sandbox::with("t/0.csv", "");
+    sandbox.write("t/1.csv.bz2", bzip2(b"v\n1\n"));
+    sandbox.write("t/2.csv.gz", gzip(b""));
+    sandbox.write("t/3.csv", "v\n");
+    sandbox.write("t/_k=1/4.csv", "v\n20\n");
+    sandbox.write("t/_temporary/5.csv", "v\n9\n");
+    sandbox.write("t/part-6.gz", gzip(b"v\n300\n"));
+    let sum = |path| {
+        sandbox.sql(
+            &format!("-t t={path} --format csv"),
+            "select sum(v) s from t",
+        )
+    };
+    assert_eq!(sum("t").ok(), "s\n321\n");
+    assert_eq!(sum("t/**/*.csv").ok(), "s\n20\n");
+    sandbox.write("t/7.txt", "v\n4000\n");
+    assert_eq!(sum("t").noting(&["7.txt", "left out"]), "s\n321\n");
+    sandbox.write("t/8.csv.xz", b"\xfd7zXZ\0\0\x04");
+    sum("t").fails(1, &["8.csv.xz"]);
+}
+
+#[test]
+fn the_folder_of_a_table_format_is_refused() {
+    for (log, format) in [
+        ("_delta_log/0.json", "Delta"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+    ] {
+        let sandbox = Sandbox::with("t/data/a.csv", "v\n1\n");
+        sandbox.write(&format!("t/{log}"), "{}");
+        let query = |flags| sandbox.sql(&format!("--format csv -t t={flags}"), "select * from t");
+        for path in ["t", "t/data", "t/*/*.csv"] {
+            query(path).fails(1, &[format, "--all-files"]);
+        }
+        assert_eq!(query("t/data/a.csv").ok(), "v\n1\n");
+        assert_eq!(query("t/data --all-files").ok(), "v\n1\n");
+    }
+}
+
+#[test]
+fn a_file_that_is_overwritten_during_a_scan_fails_it() {
+    let text = "x".repeat(100);
+    for (name, header, row) in [
+        ("t.csv", "v\n", format!("{text}\n")),
+        ("t.jsonl", "", format!("{{\"v\":\"{text}\"}}\n")),
+    ] {
+        let content = header.to_owned() + &row.repeat(100_000);
+        let sandbox = Sandbox::with(name, &content);
+        let flags = format!("-t t={name} --threads 2 --format csv");
+        let mut command = sandbox.sql_command(&flags, "select * from t");
+        let command = command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        // The scan has begun, and soon waits for the pipe to be read.
+        child
+            .stdout
+            .as_mut()
+            .unwrap()
+            .read_exact(&mut [0; 9])
+            .unwrap();
+        let file = std::fs::File::options()
+            .write(true)
+            .open(sandbox.path(name));
+        let last = content.rfind('x').unwrap() as u64;
+        file.unwrap().write_all_at(b"y", last).unwrap();
+        Ran::from(child.wait_with_output().unwrap()).fails(1, &[name, "changed"]);
+    }
 }

@@ -1,116 +1,164 @@
-//! Finds a CSV file's delimiter and its header, from its first rows.
-
-use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
+//! Finds a CSV file's delimiter and the place of its header, from its first rows.
+//!
+//! A flag decides first, then a `sep=` line, then an extension that names a delimiter. Otherwise
+//! each usual delimiter is tried, and the one that splits the most rows like the header wins.
+//! A tie is refused.
 
 use encoding_rs::Encoding;
 
-use super::records::{Dialect, Record, Records};
-use crate::input::TextArgs;
-use crate::input::text::Text;
-use crate::input::value::Evidence;
-use crate::terminal::note;
+use super::chunks::Chunks;
+use super::header::{self, find_header};
+use super::records::{Chunk, Dialect, Record, Records};
+use super::rows::Rows;
+use crate::input::file::InputFile;
+use crate::input::format::extension;
+use crate::input::options::TextArgs;
+use crate::input::text::{CHUNK_BYTES, Text};
+use crate::terminal::{excerpt, note};
 use crate::{Error, Result};
 
-/// In rising order of preference: of two that split equally well, the rarer in text is meant.
-const DELIMITERS: [u8; 4] = [b',', b'|', b';', b'\t'];
+const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 const SAMPLE_ROWS: usize = 100;
+const SAMPLE_LINES: usize = 1000;
 const SAMPLE_BYTES: usize = 256 << 10;
 
 /// Where the rows of one file are, and how they are split.
 #[derive(Clone, Debug)]
 pub(super) struct Layout {
-    pub(super) path: PathBuf,
+    pub(super) file: InputFile,
     pub(super) dialect: Dialect,
-    encoding: Option<&'static Encoding>,
-    lines_above: u64,
-    has_header: bool,
+    pub(super) encoding: Option<&'static Encoding>,
+    /// The line that the first row starts on.
+    pub(super) first_line: u64,
+    /// The fields of each row.
+    pub(super) width: usize,
+    pub(super) keeps_blank_rows: bool,
 }
 
 impl Layout {
-    pub(super) fn detect(path: &Path, flags: &TextArgs) -> Result<Self> {
-        let declared = declared_delimiter(path, flags)?;
-        let mut layout = Self {
-            path: path.to_owned(),
-            dialect: Dialect {
-                delimiter: flags.delimiter.or(declared),
-                quotes: !flags.no_quotes,
-            },
-            encoding: flags.encoding,
-            lines_above: flags.skip_lines.unwrap_or(declared.is_some().into()),
-            has_header: !flags.no_header,
+    /// The layout and the header, or the first row if there is no header. `None` if the file is blank.
+    pub(super) fn detect(file: &InputFile, flags: &TextArgs) -> Result<Option<(Self, Record)>> {
+        let mut text = Text::open(file, flags.encoding)?;
+        let declared = declared_delimiter(text.peek()?);
+        text.skip_lines(flags.skip_lines.unwrap_or(declared.is_some().into()))?;
+        let sampler = Sampler {
+            head: read_head(text)?,
+            flags,
         };
-        if layout.dialect.delimiter.is_none() {
-            layout.dialect.delimiter = layout.best_delimiter()?;
-        }
-        let (rows, failure) = layout.sample()?;
-        let Some(first) = rows.first() else {
-            return Err(failure.unwrap_or_else(|| Error::reading(path, "it has no rows")));
+        let delimiter = match flags.delimiter.or(declared) {
+            None => sampler.choose_delimiter()?,
+            given => given,
         };
-        let is_placed = flags.skip_lines.is_some() || flags.no_header;
-        let top = if is_placed { first } else { find_header(&rows) };
-        layout.lines_above = top.line - 1;
-        let path = path.display();
-        if top.line != first.line {
+        let mut sample = sampler.split(delimiter);
+        let Some(last) = sample.rows.last() else {
+            return sample.failure.map_or(Ok(None), Err);
+        };
+        let (top, name) = (&sample.rows[sample.header], file.name().display());
+        if sample.header > 0 || (!sampler.is_placed() && header::may_be_title(&sample.rows)) {
             let line = top.line;
             note(format_args!(
-                "the header of {path} is taken from line {line}; --skip-lines moves it"
+                "the header of {name} is taken from line {line}; --skip-lines moves it"
             ));
         }
-        if !is_placed && looks_like_data(top, rows.last()) {
+        if !sampler.is_placed() && header::looks_like_data(top, last) {
             note(format_args!(
-                "the header of {path} looks like data; if it is, give --no-header"
+                "the header of {name} looks like data; if it is, give --no-header"
             ));
         }
-        Ok(layout)
-    }
-
-    /// The header, or the first row if there is none, and a reader that is at the first row.
-    pub(super) fn open(&self) -> Result<(Record, Records)> {
-        let (mut top, mut records) = (Record::default(), self.open_at_top()?);
-        records.next(&mut top)?;
-        Ok((
-            top,
-            if self.has_header {
-                records
+        let layout = Self {
+            file: file.clone(),
+            dialect: sampler.dialect(delimiter),
+            encoding: flags.encoding,
+            first_line: if flags.no_header {
+                top.line
             } else {
-                self.open_at_top()?
+                top.next_line
             },
-        ))
-    }
-
-    /// A distinct name for each field of `top`; `None` where the header has a gap.
-    pub(super) fn names(&self, top: &Record) -> Vec<Option<String>> {
-        let mut taken = HashSet::new();
-        let name = |(index, text): (usize, &str)| {
-            let base = if self.has_header {
-                plain_name(text)
-            } else {
-                unnamed(index)
-            };
-            let numbered = (2..).map(|copy| format!("{base}_{copy}"));
-            let mut names = std::iter::once(base.clone()).chain(numbered);
-            names
-                .find(|name| base.is_empty() || taken.insert(name.clone()))
-                .filter(|n| !n.is_empty())
+            width: top.len(),
+            keeps_blank_rows: flags.keep_blank_rows,
         };
-        top.cells()
-            .map(|cell| cell.text)
-            .enumerate()
-            .map(name)
-            .collect()
+        Ok(Some((layout, sample.rows.swap_remove(sample.header))))
     }
 
-    fn open_at_top(&self) -> Result<Records> {
-        let mut text = Text::open(&self.path, self.encoding)?;
-        while text.line() <= self.lines_above && text.read_line(&mut String::new())? {}
-        Ok(Records::new(text, self.dialect))
+    pub(super) fn chunks(&self) -> Result<Chunks> {
+        let mut text = Text::open(&self.file, self.encoding)?;
+        text.skip_lines(self.first_line - 1)?;
+        // Each chunk has a cost for each column, so a wide table needs larger ones.
+        let chunk_bytes = CHUNK_BYTES.max(128 * self.width);
+        Ok(Chunks::new(text, self.dialect, chunk_bytes))
     }
 
-    /// The first rows that are not blank, and the error that cut them short.
-    fn sample(&self) -> Result<(Vec<Record>, Option<Error>)> {
-        let mut records = self.open_at_top()?;
+    pub(super) fn rows(&self, chunk: Chunk) -> Rows {
+        let records = Records::new(chunk, self.dialect);
+        Rows::new(records, self.width, self.keeps_blank_rows)
+    }
+}
+
+/// The delimiter of a first line like `sep=;`, which Excel understands.
+fn declared_delimiter(start: &str) -> Option<u8> {
+    match start.as_bytes().split_at_checked(4)? {
+        (key, [delimiter, b'\r' | b'\n', ..]) if key.eq_ignore_ascii_case(b"sep=") => {
+            Some(*delimiter)
+        }
+        _ => None,
+    }
+}
+
+/// The first lines of `text`. The last record may be incomplete.
+fn read_head(mut text: Text) -> Result<Chunk> {
+    let (mut head, mut line, mut lines) = (String::new(), String::new(), 0);
+    let mut first_line = text.line();
+    while lines < SAMPLE_LINES && (head.len() < SAMPLE_BYTES || lines < 3) {
+        line.clear();
+        if !text.read_line(&mut line)? {
+            break;
+        }
+        if head.is_empty() && line.trim().is_empty() && !line.contains('\t') {
+            first_line = text.line();
+            continue;
+        }
+        head.push_str(&line);
+        lines += 1;
+    }
+    Ok(Chunk {
+        file: text.file,
+        text: head,
+        line: first_line,
+    })
+}
+
+struct Sampler<'a> {
+    head: Chunk,
+    flags: &'a TextArgs,
+}
+
+/// The first rows that are not blank, as one delimiter splits them.
+struct Sample {
+    rows: Vec<Record>,
+    /// An index into `rows`, unless there are none.
+    header: usize,
+    /// The error that cut the rows short.
+    failure: Option<Error>,
+}
+
+impl Sampler<'_> {
+    /// Whether the flags say where the table starts.
+    fn is_placed(&self) -> bool {
+        self.flags.skip_lines.is_some() || self.flags.no_header
+    }
+
+    fn dialect(&self, delimiter: Option<u8>) -> Dialect {
+        Dialect {
+            delimiter,
+            quotes: !self.flags.no_quotes,
+            escape: self.flags.escape.filter(|&escape| escape != b'"'),
+        }
+    }
+
+    fn split(&self, delimiter: Option<u8>) -> Sample {
+        let mut records = Records::new(self.head.clone(), self.dialect(delimiter));
         let (mut rows, mut bytes, mut record) = (Vec::new(), 0, Record::default());
+        let mut failure = None;
         while rows.len() < SAMPLE_ROWS && (bytes < SAMPLE_BYTES || rows.len() < 3) {
             match records.next(&mut record) {
                 Ok(true) if record.is_blank() => {}
@@ -118,156 +166,130 @@ impl Layout {
                     bytes += record.bytes() + 24 * record.len();
                     rows.push(std::mem::take(&mut record));
                 }
-                Ok(false) => break,
-                Err(error) => return Ok((rows, Some(error))),
+                ended => {
+                    failure = ended.err();
+                    break;
+                }
             }
         }
-        Ok((rows, None))
-    }
-
-    /// The delimiter that gives the most rows the same number of fields, the header among them.
-    fn best_delimiter(&self) -> Result<Option<u8>> {
-        let mut best = None;
-        let mut refusal = None;
-        for delimiter in DELIMITERS {
-            let dialect = Dialect {
-                delimiter: Some(delimiter),
-                ..self.dialect
-            };
-            let (rows, failure) = Self {
-                dialect,
-                ..self.clone()
-            }
-            .sample()?;
-            if rows.is_empty() {
-                refusal = refusal.or(failure);
-                continue;
-            }
-            let header = find_header(&rows);
-            let below = rows.iter().filter(|row| row.line >= header.line);
-            let agreeing = below
-                .clone()
-                .filter(|row| row.len() == header.len())
-                .count();
-            // One column of text with commas in it can pass for a title above a short table.
-            let is_doubtful = header.line != rows[0].line && agreeing * 4 < below.count() * 3;
-            let score = (agreeing, header.len());
-            if header.len() > 1 && !is_doubtful && best.is_none_or(|(most, _)| score >= most) {
-                best = Some((score, delimiter));
-            }
-        }
-        match (best, refusal) {
-            (None, Some(error)) => Err(error),
-            _ => Ok(best.map(|(_, delimiter)| delimiter)),
-        }
-    }
-}
-
-/// A column's name as SQL takes it without quotes: `Unit Price ` becomes `unit_price`.
-pub(crate) fn plain_name(name: &str) -> String {
-    name.split_whitespace()
-        .collect::<Vec<_>>()
-        .join("_")
-        .to_lowercase()
-}
-
-pub(super) fn unnamed(index: usize) -> String {
-    format!("column_{}", index + 1)
-}
-
-/// The delimiter of a first line like `sep=;`, which Excel understands.
-fn declared_delimiter(path: &Path, flags: &TextArgs) -> Result<Option<u8>> {
-    let mut text = Text::open(path, flags.encoding)?;
-    Ok(match text.peek()?.as_bytes() {
-        [
-            b's' | b'S',
-            b'e' | b'E',
-            b'p' | b'P',
-            b'=',
-            delimiter,
-            b'\r' | b'\n',
-            ..,
-        ] => Some(*delimiter),
-        _ => None,
-    })
-}
-
-/// The first row, unless it is a title, a comment or a row of group names above a fuller row.
-fn find_header(rows: &[Record]) -> &Record {
-    let filled = |row: &Record| row.cells().filter(|cell| !cell.text.is_empty()).count();
-    let width = table_width(rows);
-    for (index, row) in rows.iter().enumerate() {
-        // The first name may be missing, above row labels.
-        let is_full =
-            row.len() >= width && row.cells().take(width).skip(1).all(|c| !c.text.is_empty());
-        if !is_full || (is_comment(row) && rows[index + 1..].first().is_some_and(|r| typed(r) == 0))
-        {
-            continue;
-        }
-        let above = &rows[..index];
-        let follows_titles = above.iter().all(|row| is_comment(row) || filled(row) == 1);
-        let is_header = match typed(row) {
-            0 => follows_titles || rows[index + 1..].iter().any(|row| typed(row) > 0),
-            // Years are often column names, but then the first column has a word for its name.
-            _ => {
-                follows_titles
-                    && width > 2
-                    && row.get(0).is_some_and(|c| !Evidence::is_typed(c.text))
-            }
-        };
-        return if is_header {
-            row
+        let header = if self.is_placed() {
+            0
         } else {
-            above.iter().find(|row| filled(row) > 1).unwrap_or(&rows[0])
+            find_header(&rows)
         };
+        Sample {
+            rows,
+            header,
+            failure,
+        }
     }
-    rows.iter()
-        .find(|row| row.len() >= width && filled(row) * 2 > width)
-        .unwrap_or(&rows[0])
-}
 
-/// The columns that are in use, among rows of the commonest length.
-fn table_width(rows: &[Record]) -> usize {
-    let mut counts = BTreeMap::new();
-    for row in rows.iter().filter(|row| row.len() > 1 && !is_comment(row)) {
-        *counts.entry(row.len()).or_insert(0) += 1;
+    /// `None` for a file of one column.
+    fn choose_delimiter(&self) -> Result<Option<u8>> {
+        let name = self.head.file.name();
+        let extension = extension(name);
+        let named = match extension.as_deref() {
+            Some("tsv" | "tab") => Some(b'\t'),
+            Some("psv") => Some(b'|'),
+            _ => None,
+        };
+        let (mut fitting, mut unclear, mut failure) = (Vec::new(), None, None);
+        for delimiter in DELIMITERS {
+            let sample = self.split(Some(delimiter));
+            match sample.score() {
+                _ if sample.rows.is_empty() => failure = failure.or(sample.failure),
+                None => {}
+                Some(_) if sample.may_be_one_column(delimiter) => {
+                    unclear = Some((delimiter, sample.rows[sample.header].line));
+                }
+                Some(score) => fitting.push((delimiter, score)),
+            }
+        }
+        let best = fitting.iter().map(|(_, score)| *score).max();
+        let splits_as_named = fitting.iter().any(|(d, _)| Some(*d) == named);
+        let winners = fitting.iter().filter(|(_, score)| Some(*score) == best);
+        let winners: Vec<u8> = winners.map(|(delimiter, _)| *delimiter).collect();
+        let is_csv = extension.as_deref() == Some("csv");
+        let passed_over = |other: u8| {
+            let (name, other) = (name.display(), spelled(other));
+            note(format_args!(
+                "{name} is not split at {other}, because of its extension; --delimiter chooses"
+            ));
+        };
+        match (&winners[..], unclear) {
+            _ if named.is_some() => {
+                if let (false, Some(&other)) = (splits_as_named, winners.first()) {
+                    passed_over(other);
+                }
+                Ok(named)
+            }
+            (&[only], _) => Ok(Some(only)),
+            ([b',', b'|'], _) | ([], Some((b'|', _))) if is_csv => {
+                passed_over(b'|');
+                Ok((!winners.is_empty()).then_some(b','))
+            }
+            (&[a, b, ..], _) => {
+                let (a, b) = (spelled(a), spelled(b));
+                let cause =
+                    format_args!("both {a} and {b} split it into columns: give --delimiter");
+                Err(Error::reading(name, cause))
+            }
+            ([], Some((delimiter, line))) => {
+                let cause = format_args!(
+                    "may be the header of a table that is split at {}, or a value in one column: \
+                     give --skip-lines {}, or --skip-lines 0 for one column (and --delimiter to \
+                     name another)",
+                    spelled(delimiter),
+                    line - 1
+                );
+                Err(self.head.file.error_at(line, cause))
+            }
+            ([], None) => failure.map_or(Ok(None), Err),
+        }
     }
-    let len = counts
-        .iter()
-        .max_by_key(|(_, count)| **count)
-        .map_or(1, |(len, _)| *len);
-    let last_len = rows.last().map_or(1, Record::len);
-    // Lines of `key,value` above a table can outnumber its rows.
-    let len = if last_len > len && counts.get(&last_len) > Some(&1) {
-        last_len
-    } else {
-        len
-    };
-    let used = |row: &Record| {
-        row.cells()
-            .enumerate()
-            .filter(|(_, c)| !c.text.is_empty())
-            .last()
-            .map(|c| c.0)
-    };
-    rows.iter()
-        .filter(|row| row.len() == len)
-        .filter_map(used)
-        .max()
-        .map_or(len, |last| last + 1)
 }
 
-fn is_comment(row: &Record) -> bool {
-    row.get(0)
-        .is_some_and(|cell| !cell.quoted && cell.text.starts_with("# "))
+impl Sample {
+    /// How many rows have as many fields as the header, and whether that is all of them and the
+    /// header is made of words. `None` if the delimiter makes no table of the rows.
+    fn score(&self) -> Option<(usize, bool)> {
+        let table = &self.rows[self.header..];
+        let top = table.first().filter(|top| top.len() > 1)?;
+        let agreeing = table.iter().filter(|row| row.len() == top.len()).count();
+        // One column of text with a few delimiters in it can pass for titles above a table.
+        let is_sparse = agreeing * 4 < table.len() * 3;
+        let has_no_rows = table.len() == 1 && self.header > 0;
+        if (self.header > 0 && is_sparse)
+            || (has_no_rows && !header::is_set_apart(&self.rows, self.header))
+        {
+            return None;
+        }
+        Some((agreeing, agreeing == table.len() && header::typed(top) == 0))
+    }
+
+    /// Whether the header is below other lines, and nothing shows that those are titles.
+    fn may_be_one_column(&self, delimiter: u8) -> bool {
+        let (rows, index) = (&self.rows, self.header);
+        if index == 0
+            || rows[..index].iter().any(|row| row.len() > 1)
+            || header::is_set_apart(rows, index)
+            || header::names_typed_column(rows, index)
+        {
+            return false;
+        }
+        // Prose has a space after each comma, and no tabs.
+        let second = rows[index].get_with_spaces(1);
+        match delimiter {
+            b'\t' => false,
+            b',' => second.is_some_and(|cell| !cell.quoted && cell.text.starts_with(' ')),
+            _ => true,
+        }
+    }
 }
 
-fn typed(row: &Record) -> usize {
-    row.cells()
-        .filter(|cell| Evidence::is_typed(cell.text))
-        .count()
-}
-
-fn looks_like_data(header: &Record, last: Option<&Record>) -> bool {
-    typed(header) > 0 && last.is_some_and(|last| typed(header) >= typed(last))
+fn spelled(delimiter: u8) -> String {
+    match delimiter {
+        b'\t' => "tabs".to_owned(),
+        other => excerpt(&char::from(other).to_string()),
+    }
 }

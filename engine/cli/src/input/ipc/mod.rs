@@ -48,7 +48,7 @@ pub(super) fn open(paths: Vec<PathBuf>) -> Result<FileTable> {
         .map(|field| field.as_ref().clone().with_nullable(true));
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
     Ok(FileTable {
-        files: Arc::new(IpcFiles(paths)),
+        reader: super::scan::Reader::Serial(Arc::new(IpcFiles(paths))),
         schema,
         remarks: Vec::new(),
         size: None,

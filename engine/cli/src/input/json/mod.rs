@@ -1,215 +1,184 @@
 //! JSON Lines, and JSON that is one array of objects.
 //!
 //! As with CSV, opening a table reads it through once, so that every key and every value has a place
-//! in the schema. Top-level strings that are all dates become dates.
+//! in the schema. Both that pass and a scan cut a file into `chunks` of whole objects, and parse
+//! those in parallel. Top-level strings that are all dates become dates.
 
-mod objects;
+mod builder;
+mod chunks;
+mod cursor;
+mod infer;
+mod key;
 mod shape;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::arrow::json::ReaderBuilder;
-use datafusion::arrow::json::reader::Decoder;
 use encoding_rs::Encoding;
-use serde::de::DeserializeSeed;
 
-use self::objects::Objects;
-use self::shape::{Member, Shape, Widen};
-use super::TextArgs;
-use super::scan::{Batches, FileTable, Files, Remark, batch_of};
+use self::builder::Builder;
+use self::chunks::{Chunk, Chunks};
+use self::cursor::Cursor;
+use self::shape::{Object, Shape};
+use super::file::InputFile;
+use super::options::TextArgs;
+use super::parallel::{self, Job, Jobs, Workers};
+use super::scan::{Batches, ChunkedFiles, FileTable, Reader, Remark, batch_of, parse_job};
 use super::text::Text;
-use super::value::{Cell, ColumnBuilder, Conventions, Evidence, Place, Reading};
+use super::value::{ColumnFormat, ColumnProfile, Conventions};
 use crate::pieces::{PIECE_BYTES, PIECE_ROWS};
 use crate::terminal::excerpt;
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 
-pub(super) fn open(paths: Vec<PathBuf>, flags: &TextArgs) -> Result<FileTable> {
-    let (mut shape, mut keys, mut rows, mut bytes) = (Shape::Unknown, 0, 0, 0);
-    for path in &paths {
-        let mut objects = Objects::new(Text::open(path, flags.encoding)?);
-        while objects.advance()? {
-            let place = Place {
-                path,
-                line: objects.line,
-            };
-            let mut parser = serde_json::Deserializer::from_slice(&objects.json);
-            let widen = Widen {
-                shape: &mut shape,
-                key: "",
-                place,
-                keys: &mut keys,
-            };
-            widen
-                .deserialize(&mut parser)
-                .map_err(|error| syntax_error(&objects, &error))?;
-            rows += 1;
-            bytes += objects.json.len();
-        }
-        objects.text.note_guess();
+pub(super) fn open(
+    files: Vec<InputFile>,
+    flags: &TextArgs,
+    workers: &Workers,
+) -> Result<FileTable> {
+    let (rows, mut bytes) = infer_shape(&files, flags.encoding, workers)?;
+    if rows.members.is_empty() {
+        let cause = "it has no JSON object with a key";
+        return Err(Error::reading(files[0].name(), cause));
     }
-    let members = match &shape {
-        Shape::Object(object) if !object.members.is_empty() => &object.members,
-        _ => {
-            return Err(Error::reading(
-                &paths[0],
-                "it has no JSON object with a key",
-            ));
-        }
-    };
-
-    let conventions = Conventions::of(members.iter().filter_map(strings_of), None, flags);
+    let shapes = rows.members.iter().map(|member| &member.shape);
+    let conventions = Conventions::of(shapes.clone().filter_map(strings_of), flags.overrides());
     let (mut fields, mut dates, mut remarks) = (Vec::new(), Vec::new(), Vec::new());
-    for (index, member) in members.iter().enumerate() {
-        let (mut data_type, mut date) = (member.shape.data_type(), None);
-        if flags.keeps_as_text(&member.key) && !data_type.is_nested() {
+    for (index, (key, shape)) in rows.index.keys().iter().zip(shapes).enumerate() {
+        let (mut data_type, mut date) = (shape.data_type(), None);
+        if flags.keeps_as_text(key) {
             data_type = DataType::Utf8;
-        } else if member.shape.is_quoted_numbers() {
-            let name = excerpt(&member.key);
-            let text = format!(
-                "column {name} is read as text, because its numbers are in quotes or past 64 bits: cast it to compute with it"
-            );
-            remarks.push((index, Remark::note(text)));
-        } else if let Some(strings) = strings_of(member) {
-            let (reading, said) = conventions.decide(&member.key, strings);
+        } else if let Some(text) = explain(shape) {
+            let name = excerpt(key);
+            remarks.push((index, Remark::note(format!("column {name} {text}"))));
+        } else if let Some(strings) = strings_of(shape) {
+            let (format, said) = conventions.infer(key, strings);
             remarks.extend(said.into_iter().map(|remark| (index, remark)));
-            data_type = reading.data_type();
-            date = data_type.is_temporal().then_some(reading);
-        } else if let Some(conflict) = member.shape.conflict() {
-            let name = excerpt(&member.key);
-            let text =
-                format!("column {name} has values that are read as text, because {conflict}");
-            remarks.push((index, Remark::note(text)));
+            data_type = format.data_type();
+            date = data_type.is_temporal().then_some(format);
         }
-        fields.push(Field::new(&member.key, data_type, true));
+        bytes += 8 * shape.struct_cells(rows.objects);
+        fields.push(Field::new(key, data_type, true));
         dates.push(date);
     }
+    let files = JsonFiles {
+        files,
+        encoding: flags.encoding,
+        dates,
+    };
     Ok(FileTable {
-        files: Arc::new(JsonFiles {
-            paths,
-            encoding: flags.encoding,
-            dates,
-            keys,
-        }),
+        reader: Reader::Parallel(Arc::new(files), workers.clone()),
         schema: Arc::new(Schema::new(fields)),
         remarks,
-        size: Some((rows, bytes)),
+        size: Some((rows.objects, bytes)),
     })
 }
 
-fn strings_of(member: &Member) -> Option<&Evidence> {
-    match &member.shape {
-        Shape::Scalar(seen) if seen.is_all_strings() => Some(&seen.strings),
+/// The shape of all rows, and the bytes of their text.
+fn infer_shape(
+    files: &[InputFile],
+    encoding: Option<&'static Encoding>,
+    workers: &Workers,
+) -> Result<(Object, usize)> {
+    let files = files.to_vec();
+    let jobs = parallel::chain(files.len(), move |index| {
+        let mut chunks = Chunks::new(Text::open(&files[index], encoding)?);
+        Ok(Box::new(std::iter::from_fn(move || {
+            let Some(chunk) = chunks.next().transpose() else {
+                chunks.text.note_guess();
+                return None;
+            };
+            Some(chunk.map(|chunk| {
+                let bytes = 2 * chunk.bytes();
+                Job::new(bytes, move || Ok((infer::infer_rows(&chunk)?, chunk)))
+            }))
+        })))
+    });
+    let (mut rows, mut bytes) = (Object::default(), 0);
+    for inferred in workers.run(jobs) {
+        let (later, chunk) = inferred?;
+        let (start, name) = (chunk.location(0).line, chunk.file.name());
+        let cause = format!(
+            "a row at or soon after line {start} of {} holds another kind of value",
+            name.display()
+        );
+        rows.merge(later, &cause);
+        bytes += chunk.bytes();
+        if rows.key_count() > limits::COLUMNS {
+            return Err(Error::reading(name, infer::too_many_keys()));
+        }
+    }
+    Ok((rows, bytes))
+}
+
+fn strings_of(shape: &Shape) -> Option<&ColumnProfile> {
+    match shape {
+        Shape::Scalar(seen) if seen.string => Some(&seen.strings),
         _ => None,
     }
 }
 
-/// The parser counts lines from the start of the object, and the message must count from the file's.
-fn syntax_error(objects: &Objects, error: &serde_json::Error) -> Error {
-    let message = error.to_string();
-    let cause = message
-        .rsplit_once(" at line ")
-        .map_or(&*message, |(cause, _)| cause);
-    let verdict = if error.is_data() {
-        "does not fit a table"
-    } else {
-        "is not valid JSON"
-    };
-    let line = objects.line + error.line().saturating_sub(1) as u64;
-    objects.text.error(line, format_args!("{verdict}: {cause}"))
+/// Why a column has a type that the user may not expect.
+fn explain(shape: &Shape) -> Option<String> {
+    match shape {
+        Shape::Scalar(seen) if seen.string && !seen.words => Some(
+            "is read as text, because its numbers are in quotes or past 64 bits: cast it to \
+             compute with it"
+                .to_owned(),
+        ),
+        _ => (shape.conflict())
+            .map(|cause| format!("has values that are read as text, because {cause}")),
+    }
 }
 
 #[derive(Debug)]
 struct JsonFiles {
-    paths: Vec<PathBuf>,
+    files: Vec<InputFile>,
     encoding: Option<&'static Encoding>,
     /// For each column, how its strings become dates, if they do.
-    dates: Vec<Option<Reading>>,
-    keys: usize,
+    dates: Vec<Option<ColumnFormat>>,
 }
 
-impl Files for JsonFiles {
+impl ChunkedFiles for JsonFiles {
     fn count(&self) -> usize {
-        self.paths.len()
+        self.files.len()
     }
 
-    fn read(&self, file: usize, columns: &[usize], schema: SchemaRef) -> Result<Batches> {
-        let path = self.paths[file].clone();
-        let dates: Vec<_> = columns
-            .iter()
-            .map(|&column| self.dates[column].clone())
-            .collect();
-        let written = schema
-            .fields()
-            .iter()
-            .zip(&dates)
-            .map(|(field, date)| match date {
-                Some(_) => Field::new(field.name(), DataType::Utf8, true),
-                None => Field::clone(field),
-            });
-        // A key that an object lacks still takes room in its column.
-        let max_rows = (PIECE_BYTES / (8 * self.keys)).clamp(1, PIECE_ROWS);
-        let decoder = ReaderBuilder::new(Arc::new(Schema::new(written.collect::<Vec<_>>())))
-            .with_batch_size(max_rows)
-            .with_coerce_primitive(true)
-            .build_decoder()
-            .map_err(|cause| Error::reading(&path, cause))?;
-        let objects = Objects::new(Text::open(&path, self.encoding)?);
-        let mut reader = Reader {
-            path,
-            objects,
-            decoder,
-            max_rows,
-            dates,
-            schema,
-        };
+    fn jobs(&self, file: usize, columns: &[usize], schema: SchemaRef) -> Result<Jobs<Batches>> {
+        let dates: Arc<[_]> = columns.iter().map(|&at| self.dates[at].clone()).collect();
+        let mut chunks = Chunks::new(Text::open(&self.files[file], self.encoding)?);
         Ok(Box::new(std::iter::from_fn(move || {
-            reader.next_batch().transpose()
+            let job = chunks.next().transpose()?.map(|chunk| {
+                let (dates, schema, mut row) = (dates.clone(), schema.clone(), 0);
+                parse_job(chunk.bytes(), move || {
+                    next_batch(&chunk, &mut row, &dates, &schema)
+                })
+            });
+            Some(job)
         })))
     }
 }
 
-struct Reader {
-    path: PathBuf,
-    objects: Objects,
-    decoder: Decoder,
-    max_rows: usize,
-    dates: Vec<Option<Reading>>,
-    schema: SchemaRef,
-}
-
-impl Reader {
-    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let failure = |cause| Error::reading(&self.path, cause);
-        let (mut rows, mut bytes) = (0, 0);
-        // The decoder's tape and the columns each hold the batch once more.
-        while rows < self.max_rows && bytes < PIECE_BYTES / 2 && self.objects.advance()? {
-            bytes += self.decoder.decode(&self.objects.json).map_err(failure)?;
-            rows += 1;
-        }
-        let Some(batch) = self.decoder.flush().map_err(failure)? else {
-            return Ok(None);
-        };
-        let columns = batch
-            .columns()
-            .iter()
-            .zip(&self.dates)
-            .map(|(array, date)| match date {
-                Some(reading) => parse_dates(array, reading),
-                None => Some(array.clone()),
-            });
-        let columns = columns.collect::<Option<_>>();
-        let changed = || Error::reading(&self.path, "it has changed since it was opened");
-        batch_of(&self.schema, columns.ok_or_else(changed)?, rows).map(Some)
+/// Parses the rows of `chunk` from `row` on, until a batch is full.
+fn next_batch(
+    chunk: &Chunk,
+    row: &mut usize,
+    dates: &[Option<ColumnFormat>],
+    schema: &SchemaRef,
+) -> Result<Option<RecordBatch>> {
+    let (first, mut bytes) = (*row, 0);
+    if first == chunk.len() {
+        return Ok(None);
     }
-}
-
-fn parse_dates(strings: &ArrayRef, reading: &Reading) -> Option<ArrayRef> {
-    let mut builder = ColumnBuilder::new(reading);
-    for text in strings.as_string::<i32>() {
-        builder.push(text.map(|text| Cell { text, quoted: true }))?;
+    let mut builder = Builder::of_rows(schema.fields(), dates);
+    while *row < chunk.len().min(first + PIECE_ROWS) && bytes < PIECE_BYTES {
+        let appended = builder.append(&mut Cursor::new(chunk.object(*row)), &mut bytes);
+        appended.map_err(|cause| {
+            let cause = format_args!("does not fit the table: {cause}");
+            chunk.file.error_at(chunk.location(*row).line, cause)
+        })?;
+        *row += 1;
     }
-    Some(builder.finish())
+    let rows = (builder.finish()).map_err(|cause| Error::reading(chunk.file.name(), cause))?;
+    batch_of(schema, rows.as_struct().columns().to_vec(), *row - first).map(Some)
 }

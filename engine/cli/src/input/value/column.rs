@@ -1,4 +1,4 @@
-//! Builds an Arrow column from cells, by the reading that was chosen for it.
+//! Builds an Arrow column from cells, in the format that was inferred for it.
 
 use std::sync::Arc;
 
@@ -12,16 +12,18 @@ use datafusion::arrow::datatypes::{
     DECIMAL128_MAX_PRECISION, DataType, Date32Type, Decimal128Type, TimeUnit,
 };
 
-use super::{Cell, DateOrder, DecimalMark, number, parse_boolean, time};
+use super::cell::{Cell, parse_boolean};
+use super::number::{self, DecimalMark};
+use super::time::{self, DateOrder};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
     Text,
     Boolean,
-    Integer(DecimalMark),
-    Float(DecimalMark),
+    Integer,
+    Float,
     /// With this many digits after the mark.
-    Decimal(DecimalMark, i8),
+    Decimal(i8),
     Date(DateOrder),
     Timestamp {
         order: DateOrder,
@@ -32,22 +34,24 @@ pub(super) enum Kind {
 
 /// How the cells of one column become values.
 #[derive(Clone, Debug)]
-pub(in crate::input) struct Reading {
+pub(in crate::input) struct ColumnFormat {
     pub(super) kind: Kind,
     /// The spellings of NULL, beside the empty cell.
     pub(super) nulls: Vec<String>,
     /// Whether quotes keep text from being NULL.
     pub(super) quotes_matter: bool,
+    /// Whether spaces around a value without quotes are part of it.
+    pub(in crate::input) keeps_spaces: bool,
 }
 
-impl Reading {
+impl ColumnFormat {
     pub(in crate::input) fn data_type(&self) -> DataType {
         match self.kind {
             Kind::Text => DataType::Utf8,
             Kind::Boolean => DataType::Boolean,
-            Kind::Integer(_) => DataType::Int64,
-            Kind::Float(_) => DataType::Float64,
-            Kind::Decimal(_, scale) => DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale),
+            Kind::Integer => DataType::Int64,
+            Kind::Float => DataType::Float64,
+            Kind::Decimal(scale) => DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale),
             Kind::Date(_) => DataType::Date32,
             Kind::Timestamp {
                 nanoseconds, utc, ..
@@ -74,7 +78,7 @@ impl Reading {
 }
 
 pub(in crate::input) struct ColumnBuilder {
-    reading: Reading,
+    format: ColumnFormat,
     values: Values,
     plain: String,
 }
@@ -91,17 +95,17 @@ enum Values {
 }
 
 impl ColumnBuilder {
-    pub(in crate::input) fn new(reading: &Reading) -> Self {
+    pub(in crate::input) fn new(format: &ColumnFormat, mark: DecimalMark) -> Self {
         // Builders start empty: their default capacity is megabytes over a wide table.
         let integers = Int64Builder::with_capacity(0);
-        let values = match reading.kind {
+        let values = match format.kind {
             Kind::Text => Values::Text(StringBuilder::with_capacity(0, 0)),
             Kind::Boolean => Values::Boolean(BooleanBuilder::with_capacity(0)),
-            Kind::Integer(mark) => Values::Integer(integers, mark),
-            Kind::Float(mark) => Values::Float(Float64Builder::with_capacity(0), mark),
-            Kind::Decimal(mark, scale) => {
+            Kind::Integer => Values::Integer(integers, mark),
+            Kind::Float => Values::Float(Float64Builder::with_capacity(0), mark),
+            Kind::Decimal(scale) => {
                 let decimals = Decimal128Builder::with_capacity(0);
-                Values::Decimal(decimals.with_data_type(reading.data_type()), mark, scale)
+                Values::Decimal(decimals.with_data_type(format.data_type()), mark, scale)
             }
             Kind::Date(order) => Values::Date(Date32Builder::with_capacity(0), order),
             Kind::Timestamp {
@@ -112,15 +116,15 @@ impl ColumnBuilder {
             Kind::Timestamp { order, .. } => Values::Microseconds(integers, order),
         };
         Self {
-            reading: reading.clone(),
+            format: format.clone(),
             values,
             plain: String::new(),
         }
     }
 
-    /// Appends a cell, or NULL for a missing one. `None` if the cell does not fit the reading.
+    /// Appends a cell, or NULL for a missing one. `None` if the cell does not fit the format.
     pub(in crate::input) fn push(&mut self, cell: Option<Cell>) -> Option<()> {
-        let text = cell.and_then(|cell| self.reading.text_of(cell));
+        let text = cell.and_then(|cell| self.format.text_of(cell));
         let plain = &mut self.plain;
         let moment = |text, order| time::read(text, order).map(|(moment, _)| moment.and_utc());
         match &mut self.values {
@@ -164,7 +168,7 @@ impl ColumnBuilder {
             Values::Date(values, _) => Arc::new(values.finish()),
             Values::Microseconds(values, _) | Values::Nanoseconds(values, _) => {
                 let data = values.finish().into_data().into_builder();
-                let data = data.data_type(self.reading.data_type()).build();
+                let data = data.data_type(self.format.data_type()).build();
                 make_array(data.expect("a timestamp is laid out as a 64-bit integer"))
             }
         }

@@ -1,29 +1,21 @@
-//! Gives types to values that are written as text.
+//! Type inference and parsing for values that are written as text.
 //!
-//! A column's type is chosen after every one of its values has been seen, and is one that holds
-//! them all. Where two readings both fit and disagree, the column is refused until a flag decides.
+//! Every value of a column goes into its `profile`. The decimal mark is chosen for each file
+//! (`marks`), and then a type that holds all the values of the table (`infer`). Where two readings
+//! both fit and disagree, the column is refused until a flag decides.
 
+mod cell;
 mod column;
-mod evidence;
+mod infer;
+mod marks;
 mod number;
+mod profile;
 mod time;
-mod verdict;
 
-pub(super) use self::column::{ColumnBuilder, Reading};
-pub(super) use self::evidence::{Evidence, Place};
+pub(super) use self::cell::Cell;
+pub(super) use self::column::{ColumnBuilder, ColumnFormat};
+pub(super) use self::infer::{Conventions, Overrides};
+pub(super) use self::marks::choose_marks;
 pub(super) use self::number::DecimalMark;
+pub(super) use self::profile::{ColumnProfile, Location};
 pub(super) use self::time::DateOrder;
-pub(super) use self::verdict::Conventions;
-
-/// One value as a file spells it.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Cell<'a> {
-    pub(super) text: &'a str,
-    pub(super) quoted: bool,
-}
-
-fn parse_boolean(text: &str) -> Option<bool> {
-    [("true", true), ("false", false)]
-        .into_iter()
-        .find_map(|(word, value)| text.eq_ignore_ascii_case(word).then_some(value))
-}

@@ -1,18 +1,77 @@
-//! Cuts text into its top-level JSON objects, without parsing them.
+//! Cuts text into chunks of top-level JSON objects, by counting brackets outside strings.
 //!
 //! Objects may be on one line each or on many, and may sit in one array, so that a `.json` file of
 //! any size streams too.
 
-use crate::input::text::Text;
-use crate::terminal::excerpt;
-use crate::{Result, limits};
+use serde::de::DeserializeSeed;
 
-pub(super) struct Objects {
+use crate::input::file::InputFile;
+use crate::input::text::{CHUNK_BYTES, Text};
+use crate::input::value::Location;
+use crate::terminal::excerpt;
+use crate::{Error, Result, limits};
+
+/// One or more objects of a file. Numbers that a JSON parser would refuse or round are in quotes.
+pub(super) struct Chunk {
+    pub(super) file: InputFile,
+    json: String,
+    /// For each object, where it ends in `json` and the line that it starts on.
+    objects: Vec<(usize, u64)>,
+}
+
+impl Chunk {
+    pub(super) fn len(&self) -> usize {
+        self.objects.len()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.json.len()
+    }
+
+    pub(super) fn location(&self, row: usize) -> Location<'_> {
+        Location {
+            path: self.file.name(),
+            line: self.objects[row].1,
+        }
+    }
+
+    pub(super) fn object(&self, row: usize) -> &str {
+        let start = row
+            .checked_sub(1)
+            .map_or(0, |before| self.objects[before].0);
+        &self.json[start..self.objects[row].0]
+    }
+
+    /// Parses the object at `row` into `seed`.
+    pub(super) fn parse<'a, S: DeserializeSeed<'a>>(
+        &'a self,
+        row: usize,
+        seed: S,
+    ) -> Result<S::Value> {
+        let mut parser = serde_json::Deserializer::from_str(self.object(row));
+        let line = self.objects[row].1;
+        (seed.deserialize(&mut parser)).map_err(|error| self.syntax_error(line, &error))
+    }
+
+    /// The parser counts lines from the start of the object, and the message counts from the file's.
+    fn syntax_error(&self, line: u64, error: &serde_json::Error) -> Error {
+        let message = error.to_string();
+        let cause = message
+            .rsplit_once(" at line ")
+            .map_or(&*message, |(cause, _)| cause);
+        let problem = match error.is_data() {
+            true => "does not fit a table",
+            false => "is not valid JSON",
+        };
+        let line = line + error.line().saturating_sub(1) as u64;
+        self.file.error_at(line, format_args!("{problem}: {cause}"))
+    }
+}
+
+pub(super) struct Chunks {
     pub(super) text: Text,
-    /// The current object. Numbers that a JSON parser would refuse or round are put in quotes.
-    pub(super) json: Vec<u8>,
-    /// The line that it starts on.
-    pub(super) line: u64,
+    /// The line that the current object starts on.
+    line: u64,
     in_array: bool,
 }
 
@@ -26,37 +85,45 @@ struct Nesting {
     word: Option<usize>,
 }
 
-impl Objects {
+impl Chunks {
     pub(super) fn new(text: Text) -> Self {
         Self {
             text,
-            json: Vec::new(),
             line: 1,
             in_array: false,
         }
     }
 
-    /// Moves to the next object. False at the end.
-    pub(super) fn advance(&mut self) -> Result<bool> {
-        if !self.find_object()? {
-            return Ok(false);
+    pub(super) fn next(&mut self) -> Result<Option<Chunk>> {
+        let (mut json, mut objects) = (Vec::new(), Vec::new());
+        while json.len() + 16 * objects.len() < CHUNK_BYTES && self.find_object()? {
+            self.copy_object(&mut json)?;
+            objects.push((json.len(), self.line));
         }
-        self.json.clear();
+        Ok((!objects.is_empty()).then(|| Chunk {
+            file: self.text.file.clone(),
+            json: String::from_utf8(json).expect("text was cut only at ASCII characters"),
+            objects,
+        }))
+    }
+
+    fn copy_object(&mut self, json: &mut Vec<u8>) -> Result<()> {
+        let start = json.len();
         let mut nesting = Nesting::default();
         loop {
             let ahead = self.text.peek()?.as_bytes();
             if ahead.is_empty() {
                 let cause = "starts an object that never ends: the file is cut short or damaged";
-                return Err(self.text.error(self.line, cause));
+                return Err(self.text.file.error_at(self.line, cause));
             }
-            let (taken, outcome) = nesting.copy(ahead, &mut self.json);
+            let (taken, outcome) = nesting.copy(ahead, json);
             self.text.consume(taken);
             match outcome {
-                Err(cause) => return Err(self.text.error(self.line, cause)),
-                _ if self.json.len() > limits::ROW_BYTES => {
+                Err(cause) => return Err(self.text.file.error_at(self.line, cause)),
+                _ if json.len() - start > limits::ROW_BYTES => {
                     return Err(self.text.row_too_long(self.line));
                 }
-                Ok(true) => return Ok(true),
+                Ok(true) => return Ok(()),
                 Ok(false) => {}
             }
         }
@@ -72,7 +139,12 @@ impl Objects {
                 Some(b'[') if !self.in_array => self.in_array = true,
                 Some(b']') if self.in_array => self.in_array = false,
                 None if !self.in_array => return Ok(false),
-                None => return Err(self.text.error(self.line, "ends the file before its array")),
+                None => {
+                    return Err(self
+                        .text
+                        .file
+                        .error_at(self.line, "ends the file before its array"));
+                }
                 Some(_) => {
                     let mut line = String::new();
                     self.text.read_line(&mut line)?;
@@ -81,7 +153,7 @@ impl Objects {
                     }
                     let cause =
                         format_args!("holds {}, not a JSON object", excerpt(line.trim_end()));
-                    return Err(self.text.error(self.line, cause));
+                    return Err(self.text.file.error_at(self.line, cause));
                 }
             }
             self.text.consume(1);
@@ -92,7 +164,15 @@ impl Objects {
 impl Nesting {
     /// Copies bytes up to the object's end. Gives how many, and whether the end was among them.
     fn copy(&mut self, bytes: &[u8], json: &mut Vec<u8>) -> (usize, Result<bool, String>) {
-        for (index, &byte) in bytes.iter().enumerate() {
+        let mut index = 0;
+        while index < bytes.len() {
+            if self.in_string && !self.escaped {
+                let rest = &bytes[index..];
+                let plain = memchr::memchr3(b'"', b'\\', b'\n', rest).unwrap_or(rest.len() - 1);
+                json.extend_from_slice(&rest[..plain]);
+                index += plain;
+            }
+            let byte = bytes[index];
             if self.in_string {
                 if byte == b'\n' {
                     return (
@@ -128,6 +208,7 @@ impl Nesting {
                     )),
                 );
             }
+            index += 1;
         }
         (bytes.len(), Ok(false))
     }
@@ -135,6 +216,9 @@ impl Nesting {
 
 /// Python writes `NaN` and `Infinity` bare, and an integer past 64 bits would lose digits.
 fn quote_if_unsafe(json: &mut Vec<u8>, start: usize) {
+    if json.len() - start <= 18 && !matches!(json.last(), Some(b'N' | b'y')) {
+        return;
+    }
     let word = str::from_utf8(&json[start..]).unwrap_or_default();
     let is_huge = word.len() > 18
         && word
