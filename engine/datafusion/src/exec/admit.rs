@@ -11,7 +11,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, exec_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -64,8 +63,7 @@ fn demands(plan: &Plan, runs: Runs, all: &mut Vec<(Demand, Runs)>) {
         let own = partitions.flat_map(|partition| stage.demands(partition));
         all.extend(own.map(|demand| (demand, runs)));
     }
-    // A nested loop join reads its first input again if that did not fit in memory.
-    let repeats = plan.is::<RecursiveQueryExec>() || plan.is::<NestedLoopJoinExec>();
+    let repeats = plan.is::<RecursiveQueryExec>();
     for child in plan.children() {
         demands(child, if repeats { Runs::Repeatedly } else { runs }, all);
     }

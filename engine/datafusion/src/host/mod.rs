@@ -12,6 +12,7 @@ mod spill;
 use std::sync::Arc;
 
 use datafusion::common::exec_datafusion_err;
+use datafusion::config::ConfigNonZeroUsize;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::memory_pool::MemoryLimit;
@@ -51,11 +52,14 @@ pub(crate) fn install(
     let env = builder.runtime_env().get_or_insert_default();
     *env = on_pools(env, runtime, [pool.clone(), pool])?;
 
-    let execution = &mut builder
-        .config()
-        .get_or_insert_default()
-        .options_mut()
-        .execution;
+    let options = builder.config().get_or_insert_default().options_mut();
+    // Aggregates that stop at a limit neither spill nor run piecewise.
+    options.optimizer.enable_topk_aggregation = false;
+    options.optimizer.enable_distinct_aggregation_soft_limit = false;
+    let execution = &mut options.execution;
+    // An exchange's reader waits on its oldest open spill file while the writers fill another, which
+    // can deadlock. A file that closes after each batch is never left open.
+    execution.max_spill_file_size_bytes = ConfigNonZeroUsize::try_new(1)?;
     // A view keeps its whole page alive, in every batch that an operator holds or spills.
     execution.parquet.schema_force_view_types = false;
     execution.sort_spill_reservation_bytes =

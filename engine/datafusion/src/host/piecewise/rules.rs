@@ -6,10 +6,13 @@ use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
-use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::joins::{
+    HashJoinExec, HashJoinExecBuilder, NestedLoopJoinExec, PartitionMode,
+};
 use datafusion::physical_plan::{
     ExecutionPlanProperties, InputOrderMode, StatisticsArgs, StatisticsContext,
 };
@@ -30,6 +33,12 @@ impl PhysicalOptimizerRule for PiecewiseJoins {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let small_bytes = (self.limit_bytes / 128).max(FLOOR_BYTES / 4);
         plan.transform_up(|node| {
+            if let Some(join) = node.downcast_ref::<NestedLoopJoinExec>()
+                && !node.boundedness().is_unbounded()
+            {
+                let join = PiecewiseExec::new(on_constant_key(join)?);
+                return Ok(Transformed::yes(Arc::new(join)));
+            }
             let Some(join) = node.downcast_ref::<HashJoinExec>() else {
                 return Ok(Transformed::no(node));
             };
@@ -56,6 +65,17 @@ impl PhysicalOptimizerRule for PiecewiseJoins {
     fn schema_check(&self) -> bool {
         true
     }
+}
+
+/// The same join as a hash join in which all rows have one key, and which therefore runs a chunk at
+/// a time. DataFusion's nested-loop join repeats and loses rows once it spills.
+fn on_constant_key(join: &NestedLoopJoinExec) -> Result<Plan> {
+    let (left, right) = (Arc::clone(join.left()), Arc::clone(join.right()));
+    HashJoinExecBuilder::new(left, right, vec![(lit(0), lit(0))], *join.join_type())
+        .with_filter(join.filter().cloned())
+        .with_projection_ref(join.projection().clone())
+        .with_partition_mode(PartitionMode::CollectLeft)
+        .build_exec()
 }
 
 /// The size of a hash table of the source that `plan` only filters and projects.

@@ -42,3 +42,23 @@ async fn one_group_larger_than_its_share_still_finishes() {
         .agree("select k, cardinality(array_agg(s)) from t group by k")
         .await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn distinct_rows_under_a_large_limit_clause_stay_within_memory() {
+    let twins = Twins::new(4 * MIB, 1).with("t", random_keys(11, 30_000, 10), 300);
+    for tail in ["limit 50000", "order by s limit 20000"] {
+        let sql = format!("select count(*), max(s) from (select distinct s from t {tail})");
+        twins.agree(&sql).await;
+    }
+    assert!(twins.runtime.stats().memory.peak_bytes <= 4 * MIB);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn grouping_by_computed_text_on_several_threads_ends() {
+    let twins = Twins::new(16 * MIB, 2).with("t", random_keys(12, 60_000, 60_000), 300);
+    let groups = "select s || 'x', count(*) n from t group by 1";
+    for _ in 0..3 {
+        let sql = format!("select count(*), sum(n) from ({groups})");
+        twins.agree(&sql).await;
+    }
+}

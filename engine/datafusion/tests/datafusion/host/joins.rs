@@ -80,3 +80,19 @@ async fn a_divided_join_claims_no_order_and_can_match_nulls() {
     let sql = format!("select sum(abs(step)), sum(width) from ({steps})");
     assert!(pieces(&twins.agree(&sql).await) > 0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_without_keys_neither_repeats_nor_loses_rows() {
+    let twins = Twins::new(4 * MIB, 2)
+        .with("a", random_keys(8, 600, 900), 8000)
+        .with("b", random_keys(9, 500, 900), 8000);
+    let on = "a.k > b.k + 300 and a.k < b.k + 303";
+    let totals = "count(*), sum(a.id), sum(b.id), max(a.s), max(b.s)";
+    for kind in ["inner", "left", "right", "full"] {
+        let sql = format!("select {totals} from a {kind} join b on {on}");
+        assert!(pieces(&twins.agree(&sql).await) > 0, "{sql}");
+    }
+    let absent = format!("not exists (select 1 from b where {on})");
+    let sql = format!("select count(*), sum(id), max(s) from a where {absent}");
+    twins.agree(&sql).await;
+}
