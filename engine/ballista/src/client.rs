@@ -18,20 +18,18 @@ use crate::fragment::check_carried;
 /// A context that sends its queries to the scheduler at `url`, such as `http://127.0.0.1:50050`.
 ///
 /// `config` is usually [`session_config`](crate::session_config). Unlike Ballista's own client, this
-/// one keeps `RANGE` offsets from being rounded, and refuses a window that would not arrive intact.
+/// one has spillring's corrections to SQL, and refuses a window that would not arrive intact. Plan
+/// text with [`plan_sql`](spillring_datafusion::plan_sql) to get those that need the syntax.
 pub fn connect(url: &str, config: SessionConfig) -> Result<SessionContext> {
     let stock = SessionStateBuilder::new()
         .with_default_features()
         .with_config(config)
         .build();
-    let state = stock.upgrade_for_ballista(url.to_owned())?;
+    let state = spillring_datafusion::install_dialect(stock.upgrade_for_ballista(url.to_owned())?);
     let planner = Checked(state.query_planner().clone());
-    let mut rules = state.analyzer().rules.clone();
-    rules.insert(0, spillring_datafusion::frame_rule());
 
     let id = state.session_id().to_owned();
-    let mut builder = SessionStateBuilder::new_from_existing(state).with_session_id(id);
-    builder.analyzer().get_or_insert_default().rules = rules;
+    let builder = SessionStateBuilder::new_from_existing(state).with_session_id(id);
     Ok(builder.with_query_planner(Arc::new(planner)).build().into())
 }
 

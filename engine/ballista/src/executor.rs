@@ -4,6 +4,7 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use ballista_core::registry::BallistaFunctionRegistry;
 use ballista_executor::executor_process::ExecutorProcessConfig;
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
@@ -31,7 +32,7 @@ const FRAGMENT_BYTES: usize = 4 << 20;
 
 /// Puts all the task slots of an executor on `runtime`. Set `config.vcores` first.
 ///
-/// A physical codec and a runtime producer that `config` already has are kept, though DataFusion's
+/// Functions, a physical codec and a runtime producer that `config` already has are kept, though DataFusion's
 /// memory pool and spill files become the runtime's.
 pub fn configure_executor(config: &mut ExecutorProcessConfig, runtime: &Runtime) -> Result<()> {
     // A slot is one thread.
@@ -56,6 +57,22 @@ pub fn configure_executor(config: &mut ExecutorProcessConfig, runtime: &Runtime)
     config
         .override_config_producer
         .get_or_insert_with(|| Arc::new(settings::session_config));
+
+    let mut functions = BallistaFunctionRegistry::from(&context.state());
+    let theirs = config.override_function_registry.take().unwrap_or_default();
+    functions
+        .scalar_functions
+        .extend(theirs.scalar_functions.clone());
+    functions
+        .aggregate_functions
+        .extend(theirs.aggregate_functions.clone());
+    functions
+        .window_functions
+        .extend(theirs.window_functions.clone());
+    functions
+        .higher_order_functions
+        .extend(theirs.higher_order_functions.clone());
+    config.override_function_registry = Some(Arc::new(functions));
 
     let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
     let host = Host {

@@ -41,7 +41,7 @@ pub fn configure_scheduler(config: &mut SchedulerConfig) {
     let inner = config.override_session_builder.take();
     let inner = inner.unwrap_or_else(|| Arc::new(default_session_builder));
     config.override_session_builder = Some(Arc::new(move |session| {
-        let state = inner(settings::required(session))?;
+        let state = spillring_datafusion::install_dialect(inner(settings::required(session))?);
         let id = state.session_id().to_owned();
         let builder = SessionStateBuilder::new_from_existing(state).with_session_id(id);
         Ok(builder.with_query_planner(Arc::new(Planner)).build())

@@ -14,9 +14,3 @@ pub(crate) const JSON_SPARSE_KEYS: usize = 1_000;
 
 /// The longest script.
 pub(crate) const SQL_BYTES: usize = 16 << 20;
-
-/// The deepest nesting of brackets and `CASE` in a statement.
-pub(crate) const SQL_DEPTH: usize = 100;
-
-/// The most operators that one expression or one chain of `UNION` or `JOIN` may string together.
-pub(crate) const SQL_CHAIN: usize = 1_000;

@@ -2,22 +2,26 @@
 //!
 //! After [`install`], windows and sorts run on spillring's operators, and DataFusion's own
 //! operators take their memory and their spill files from the runtime. [`ParquetTable`] scans
-//! files in bounded memory.
+//! files in bounded memory. [`plan_sql`] plans SQL text with corrections to DataFusion's dialect.
 
 #![forbid(unsafe_code)]
 
 mod exec;
 mod host;
 mod plan;
+mod rewrite;
 mod scan;
+mod sql;
 mod views;
 
 use datafusion::common::{Result, config_err};
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionContext;
 use spillring::Runtime;
 
 pub use plan::frame_rule;
 pub use scan::ParquetTable;
+pub use sql::plan_sql;
 pub use views::{Suggestion, ViewInfo, ViewOptions, ViewState, Views};
 
 /// Makes `ctx` run its queries within the memory limit of `runtime`, and spill to its tiers.
@@ -49,7 +53,25 @@ pub fn install(ctx: &SessionContext, runtime: &Runtime) -> Result<()> {
     if state.config().get_extension::<Runtime>().is_some() {
         return config_err!("this context is on a spillring runtime already: install only once");
     }
-    let builder = host::install(plan::install(state.clone(), runtime), runtime)?;
+    let builder = host::install(
+        plan::install(install_dialect(state.clone()), runtime),
+        runtime,
+    )?;
     *state = views::install(builder, runtime).build();
     Ok(())
+}
+
+/// Adds the rules and functions that make results follow PostgreSQL, without a runtime.
+///
+/// [`install`] includes them. They are for a process that only plans queries for another to execute,
+/// such as the client or the scheduler of a cluster. A state that has them is returned as it is.
+pub fn install_dialect(state: SessionState) -> SessionState {
+    if rewrite::is_installed(&state) {
+        return state;
+    }
+    let session_id = state.session_id().to_owned();
+    let mut builder = SessionStateBuilder::new_from_existing(state).with_session_id(session_id);
+    let analyzers = &mut builder.analyzer().get_or_insert_default().rules;
+    analyzers.insert(0, frame_rule());
+    rewrite::install(builder).build()
 }

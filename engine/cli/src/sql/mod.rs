@@ -1,6 +1,5 @@
 //! `spillring sql`: runs a script, or statements typed at a prompt.
 
-mod names;
 mod progress;
 mod prompt;
 mod script;

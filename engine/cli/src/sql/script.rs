@@ -1,10 +1,15 @@
-//! Splits a script into statements, and refuses those too deep to plan.
+//! Splits a script into statements.
 
 use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
 
-use crate::{Error, Result, limits};
+use crate::{Error, Result};
+
+/// Tokens take a hundred times the memory of their text, so a script is read this much at a time.
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// The end of a chunk may cut a token, and so change the one before. These many are read again.
+const UNSURE_TOKENS: usize = 2;
 
 /// One statement of a script, without its semicolon.
 #[derive(Clone, Copy, Debug)]
@@ -18,140 +23,97 @@ pub struct Statement<'a> {
 
 /// Splits at each `;` that is outside quotes and comments.
 pub fn split_statements(script: &str) -> Result<Vec<Statement<'_>>> {
-    let tokens = tokens(script).map_err(|cause| Error::Failed(format!("bad SQL: {cause}")))?;
-    let mut offsets = Offsets {
-        script,
-        offset: 0,
-        at: Location::new(1, 1),
-    };
     let mut statements = Vec::new();
-    for tokens in tokens.split(|token| token.token == Token::SemiColon) {
-        let (Some(first), Some(last)) = (tokens.first(), tokens.last()) else {
-            continue;
+    let mut cursor = Cursor::new(script);
+    // Where the statement that is being read starts, if one is.
+    let mut start = None;
+    let mut chunk_bytes = CHUNK_BYTES;
+    while cursor.offset < script.len() {
+        let rest = &script[cursor.offset..];
+        let chunk = &rest[..rest.floor_char_boundary(chunk_bytes)];
+        let mut tokens = Vec::new();
+        let read =
+            Tokenizer::new(&GenericDialect, chunk).tokenize_with_location_into_buf(&mut tokens);
+        cursor.start_chunk();
+        if chunk.len() < rest.len() {
+            tokens.truncate(tokens.len().saturating_sub(UNSURE_TOKENS));
+        } else if let Err(cause) = read {
+            cursor.advance(cause.location);
+            let (cause, line) = (cause.message, cursor.line);
+            return Err(Error::Failed(format!("bad SQL: {cause} at line {line}")));
+        } else if tokens.is_empty() {
+            break;
+        }
+        chunk_bytes = match tokens.is_empty() {
+            true => 2 * chunk_bytes,
+            false => CHUNK_BYTES,
         };
-        check_depth(tokens)?;
-        let text = &script[offsets.of(first.span.start)..offsets.of(last.span.end)];
-        statements.push(Statement {
-            text,
-            line: first.span.start.line,
-        });
+        for token in tokens {
+            let (offset, line) = (cursor.offset, cursor.line);
+            cursor.advance(token.span.end);
+            match token.token {
+                Token::Whitespace(_) => {}
+                Token::SemiColon => start = None,
+                _ => {
+                    if start.is_none() {
+                        statements.push(Statement { text: "", line });
+                    }
+                    let text = &script[*start.get_or_insert(offset)..cursor.offset];
+                    statements.last_mut().expect("one has been started").text = text;
+                }
+            }
+        }
     }
     Ok(statements)
 }
 
 /// Whether a prompt has all of a statement, or must wait for more lines.
 pub(super) fn is_complete(script: &str) -> bool {
-    match tokens(script) {
+    match Tokenizer::new(&GenericDialect, script).tokenize() {
         Ok(tokens) => tokens
-            .last()
-            .is_none_or(|last| last.token == Token::SemiColon),
-        // More lines can only mend an open quote or comment.
+            .iter()
+            .rfind(|token| !matches!(token, Token::Whitespace(_)))
+            .is_none_or(|last| *last == Token::SemiColon),
+        // More lines can only complete an open quote or comment.
         Err(cause) => !["Unterminated", "EOF"]
             .iter()
-            .any(|sign| cause.contains(sign)),
+            .any(|sign| cause.message.contains(sign)),
     }
 }
 
-fn tokens(script: &str) -> Result<Vec<TokenWithSpan>, String> {
-    let tokens = Tokenizer::new(&GenericDialect, script).tokenize_with_location();
-    let mut tokens = tokens.map_err(|cause| cause.to_string())?;
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    Ok(tokens)
-}
-
-/// Turns the tokenizer's lines and columns, in rising order, into byte offsets.
-struct Offsets<'a> {
+/// Turns the tokenizer's lines and columns, in rising order, into positions in the script.
+struct Cursor<'a> {
     script: &'a str,
     offset: usize,
-    at: Location,
+    line: u64,
+    in_chunk: Location,
 }
 
-impl Offsets<'_> {
-    fn of(&mut self, location: Location) -> usize {
+impl<'a> Cursor<'a> {
+    fn new(script: &'a str) -> Self {
+        Self {
+            script,
+            offset: 0,
+            line: 1,
+            in_chunk: Location::new(1, 1),
+        }
+    }
+
+    fn start_chunk(&mut self) {
+        self.in_chunk = Location::new(1, 1);
+    }
+
+    fn advance(&mut self, to: Location) {
         for c in self.script[self.offset..].chars() {
-            if self.at >= location {
+            if self.in_chunk >= to {
                 break;
             }
             self.offset += c.len_utf8();
-            self.at = match c {
-                '\n' => Location::new(self.at.line + 1, 1),
-                _ => Location::new(self.at.line, self.at.column + 1),
+            self.line += u64::from(c == '\n');
+            self.in_chunk = match c {
+                '\n' => Location::new(self.in_chunk.line + 1, 1),
+                _ => Location::new(self.in_chunk.line, self.in_chunk.column + 1),
             };
         }
-        self.offset
     }
-}
-
-/// The operators so far within one pair of brackets.
-#[derive(Default)]
-struct Level {
-    is_case: bool,
-    /// Those of the current expression.
-    scalar: usize,
-    /// Those between relations.
-    relational: usize,
-}
-
-/// `a + b + c + ...` has no brackets, yet parses to a tree as deep as it is long, and the planner
-/// recurses over that tree.
-fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
-    use Keyword::*;
-    let (mut outer, mut level) = (Vec::<Level>::new(), Level::default());
-    for token in tokens {
-        let keyword = match &token.token {
-            Token::Word(word) => word.keyword,
-            _ => NoKeyword,
-        };
-        match (&token.token, keyword) {
-            (Token::LParen | Token::LBracket | Token::LBrace, _) | (_, CASE) => {
-                level.scalar += usize::from(token.token == Token::LBracket);
-                outer.push(std::mem::replace(
-                    &mut level,
-                    Level {
-                        is_case: keyword == CASE,
-                        ..Level::default()
-                    },
-                ));
-            }
-            (Token::RParen | Token::RBracket | Token::RBrace, _) => {
-                level = outer.pop().unwrap_or_default()
-            }
-            (_, END) if level.is_case => level = outer.pop().unwrap_or_default(),
-            (Token::Comma, _) | (_, WHEN | THEN | ELSE | SELECT | FROM | WHERE | ON) => {
-                level.scalar = 0
-            }
-            (_, UNION | INTERSECT | EXCEPT | JOIN) => level.relational += 1,
-            (_, AND | OR | XOR | NOT | IS | AT) => level.scalar += 1,
-            (
-                Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Period,
-                _,
-            ) => {}
-            // In `a = 1 or a = 2 or ...` each comparison is a leaf of the chain.
-            (Token::Eq | Token::Neq | Token::Lt | Token::Gt | Token::LtEq | Token::GtEq, _) => {}
-            _ => level.scalar += 1,
-        }
-        let chain: usize = outer
-            .iter()
-            .chain([&level])
-            .map(|level| level.scalar + level.relational)
-            .sum();
-        let (what, limit, mend) = match () {
-            () if outer.len() > limits::SQL_DEPTH => (
-                "levels of nesting",
-                limits::SQL_DEPTH,
-                "split it into views",
-            ),
-            () if chain > limits::SQL_CHAIN => (
-                "chained operators",
-                limits::SQL_CHAIN,
-                "use IN, VALUES or a join",
-            ),
-            () => continue,
-        };
-        let line = token.span.start.line;
-        return Err(Error::Failed(format!(
-            "at line {line} the SQL passes the limit of {limit} {what}: {mend}"
-        )));
-    }
-    Ok(())
 }

@@ -11,14 +11,13 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_pa
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use futures::TryStreamExt;
 use spillring::{Runtime, RuntimeBuilder};
-use spillring_datafusion::Views;
+use spillring_datafusion::{Views, plan_sql};
 
-use super::names;
 use super::progress::Progress;
 use super::signals::Interrupts;
 use crate::command::STACK_BYTES;
 use crate::input::Followed;
-use crate::{Content, Error, Output, PipeCopies, Result, TableArgs, limits};
+use crate::{Content, Error, Output, PipeCopies, Result, TableArgs};
 
 /// Each thread keeps a few batches and a heap of its own outside the budget. One for each this much
 /// of the limit keeps their sum within the slack above a small one.
@@ -57,11 +56,7 @@ impl Session {
 
         let config = SessionConfig::new()
             .with_target_partitions(threads)
-            .with_information_schema(true)
-            .set_usize(
-                "datafusion.sql_parser.recursion_limit",
-                4 * limits::SQL_DEPTH,
-            );
+            .with_information_schema(true);
         let context = SessionContext::new_with_config(config);
 
         spillring_datafusion::install(&context, &runtime)?;
@@ -115,7 +110,7 @@ impl Session {
         if let Some(frame) = Views::of(&self.context)?.execute(sql).await? {
             return Ok(frame);
         }
-        let plan = names::plan_forgivingly(&self.context.state(), sql).await?;
+        let plan = plan_sql(&self.context.state(), sql).await?;
         Ok(self.context.execute_logical_plan(plan).await?)
     }
 

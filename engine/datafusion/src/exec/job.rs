@@ -151,7 +151,9 @@ pub(super) fn execute(
             tokio: Handle::current(),
             consumer,
         };
-        let thread = std::thread::Builder::new().name("spillring-job".into());
+        let thread = std::thread::Builder::new()
+            .name("spillring-job".into())
+            .stack_size(16 << 20);
         thread.spawn(move || {
             let work = AssertUnwindSafe(|| feed(stage, job, partition, &columns, &sender));
             let outcome = catch_unwind(work).unwrap_or_else(|panic| Err(describe(panic)));

@@ -37,8 +37,8 @@ const PARTITION_BYTES: usize = 8 << 20;
 
 /// The analyzer rule that keeps `RANGE` frames from being rounded or refused by type coercion.
 ///
-/// [`install`](crate::install) adds it. A context that only plans, for another process to execute,
-/// needs it as its first analyzer rule.
+/// [`install`](crate::install) and [`install_dialect`](crate::install_dialect) add it. It must come
+/// before DataFusion's own analyzer rules.
 pub fn frame_rule() -> Arc<dyn AnalyzerRule + Send + Sync> {
     Arc::new(frames::KeepFrames)
 }
@@ -48,8 +48,6 @@ pub(crate) fn install(state: SessionState, runtime: &Runtime) -> SessionStateBui
         inner: state.query_planner().clone(),
         runtime: runtime.clone(),
     };
-    let mut analyzers = state.analyzer().rules.clone();
-    analyzers.insert(0, frame_rule());
     let mut rules = state.physical_optimizers().to_vec();
     rules.insert(0, Arc::new(windows::PlanWindows));
     rules.push(Arc::new(sorts::PlanSorts::new(runtime.limit_bytes())));
@@ -59,7 +57,6 @@ pub(crate) fn install(state: SessionState, runtime: &Runtime) -> SessionStateBui
         .with_session_id(session_id)
         .with_query_planner(Arc::new(planner))
         .with_physical_optimizer_rules(rules);
-    builder.analyzer().get_or_insert_default().rules = analyzers;
     let functions = builder.scalar_functions().get_or_insert_default();
     functions.push(Arc::new(exec::canonical_udf()));
     let config = builder.config().get_or_insert_default();

@@ -30,7 +30,6 @@ pub(super) struct Definition {
     pub sql: String,
     /// Its name, in full.
     name: String,
-    statement: Statement,
     catalog: CatalogOptions,
     parser: SqlParserOptions,
 }
@@ -38,7 +37,7 @@ pub(super) struct Definition {
 impl Definition {
     pub fn new(name: String, query: &str, state: &SessionState) -> Result<Self> {
         let options = state.config_options();
-        let statement = state.sql_to_statement(query, &options.sql_parser.dialect)?;
+        let statement = crate::sql::parse(state, query)?;
         if !matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::Query(_)))
         {
             return plan_err!("a materialized view is defined by a query, not by `{query}`");
@@ -46,7 +45,6 @@ impl Definition {
         Ok(Self {
             sql: query.to_owned(),
             name,
-            statement,
             catalog: options.catalog.clone(),
             parser: options.sql_parser.clone(),
         })
@@ -67,7 +65,7 @@ impl Definition {
         let mut reading = state.clone();
         let options = reading.config_mut().options_mut();
         (options.catalog, options.sql_parser) = (self.catalog.clone(), self.parser.clone());
-        let plan = reading.statement_to_plan(self.statement.clone()).await?;
+        let plan = crate::sql::plan_sql(&reading, &self.sql).await?;
         if matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
             return plan_err!("a materialized view's query may not write");
         }

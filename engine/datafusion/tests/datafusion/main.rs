@@ -3,4 +3,5 @@
 mod host;
 mod plan;
 mod scan;
+mod sql;
 mod views;

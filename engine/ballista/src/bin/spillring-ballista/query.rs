@@ -88,7 +88,8 @@ impl Query {
         }
 
         for statement in statements {
-            let frame = context.sql(statement.text).await?;
+            let plan = spillring_datafusion::plan_sql(&context.state(), statement.text).await?;
+            let frame = context.execute_logical_plan(plan).await?;
             let content = match frame.logical_plan() {
                 LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) => Content::Plan,
                 LogicalPlan::EmptyRelation(empty) if empty.schema.fields().is_empty() => continue,

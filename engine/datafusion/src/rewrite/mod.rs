@@ -1,0 +1,66 @@
+//! Corrects logical plans where DataFusion's results differ from PostgreSQL's.
+//!
+//! The rules need no runtime, and their plans hold only DataFusion's own nodes, so they can be sent
+//! to another process that has the same functions.
+
+mod arithmetic;
+mod operand_types;
+mod size;
+mod subquery;
+mod sums;
+mod timestamps;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::AnalyzerRule;
+
+use self::arithmetic::CheckArithmetic;
+pub(crate) use self::size::{QUERY_DEPTH, check_size};
+pub(crate) use self::timestamps::is_beyond_nanoseconds;
+
+pub(crate) fn is_installed(state: &SessionState) -> bool {
+    let mut rules = state.analyzer().rules.iter();
+    rules.any(|rule| rule.name() == subquery::PlanSubqueries.name())
+}
+
+/// Adds the rules and functions to a builder that was made from an existing state.
+pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    // Both run before type coercion, which then covers what they add.
+    let analyzers = &mut builder.analyzer().get_or_insert_default().rules;
+    analyzers.insert(0, Arc::new(subquery::PlanSubqueries));
+    analyzers.insert(0, Arc::new(operand_types::ChooseOperandTypes));
+
+    let optimizers = &mut builder.optimizer().get_or_insert_default().rules;
+    optimizers.insert(0, Arc::new(CheckArithmetic::OfConstants));
+    optimizers.push(Arc::new(CheckArithmetic::Everywhere));
+    optimizers.push(Arc::new(sums::CheckSums));
+
+    let functions = builder.scalar_functions().get_or_insert_default();
+    functions.extend(arithmetic::functions());
+    functions.push(sums::function());
+    builder
+}
+
+/// Applies `rewrite` to each expression of `node`, and keeps the names of the node's columns.
+fn map_keeping_names(
+    node: LogicalPlan,
+    mut rewrite: impl FnMut(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    if matches!(node, LogicalPlan::Sort(_) | LogicalPlan::Values(_)) {
+        return node.map_expressions(rewrite);
+    }
+    let names = NamePreserver::new(&node);
+    let mut rewrite = |expr: Expr| {
+        let name = names.save(&expr);
+        Ok(rewrite(expr)?.update_data(|expr| name.restore(expr)))
+    };
+    node.map_expressions(|expr| match expr {
+        Expr::GroupingSet(_) => expr.map_children(&mut rewrite),
+        _ => rewrite(expr),
+    })
+}
