@@ -14,10 +14,11 @@ mod error;
 mod input;
 mod limits;
 mod output;
-mod pieces;
 mod settings;
 mod sql;
 mod terminal;
+
+use spillring_datafusion::pieces;
 
 pub use command::{main, run_to_exit};
 pub use error::{Error, Result};

@@ -9,10 +9,19 @@
 mod exec;
 mod host;
 mod plan;
+mod remote;
 mod rewrite;
 mod scan;
 mod sql;
 mod views;
+
+// The project's commands share these. They are not a stable API.
+#[doc(hidden)]
+pub mod pieces;
+#[doc(hidden)]
+pub mod schema;
+#[doc(hidden)]
+pub mod write;
 
 use datafusion::common::{Result, config_err};
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -57,6 +66,7 @@ pub fn install(ctx: &SessionContext, runtime: &Runtime) -> Result<()> {
         plan::install(install_dialect(state.clone()), runtime),
         runtime,
     )?;
+    let builder = write::install(scan::install(builder));
     *state = views::install(builder, runtime).build();
     Ok(())
 }

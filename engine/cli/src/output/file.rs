@@ -1,151 +1,34 @@
-//! A file that takes its name only when it is complete.
-//!
-//! Until then it has no name at all (`O_TMPFILE`), so even a killed process leaves nothing. Where
-//! the file system cannot do that, it has a hidden name, which is listed for the signal handler.
+//! A file that appears only when it is complete, with the command's errors.
 
-use std::fs::{self, File, Permissions};
+use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use parking_lot::Mutex;
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
-use tempfile::TempPath;
+use spillring_datafusion::write;
 
 use crate::{Error, Result};
 
-const HIDDEN_PREFIX: &str = ".spillring-";
-const MODE_BEFORE_UMASK: u32 = 0o666;
-
-static HIDDEN_NAMES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-
-/// Removes every incomplete file, for a process that is about to exit without unwinding.
-pub(crate) fn remove_pending_files() {
-    for path in HIDDEN_NAMES.lock().drain(..) {
-        let _ = fs::remove_file(path);
-    }
-}
-
 #[derive(Debug)]
-pub(crate) struct PendingFile {
-    file: File,
-    path: PathBuf,
-    state: State,
-}
-
-#[derive(Debug)]
-enum State {
-    Nameless,
-    Hidden(TempPath),
-    /// A device or a pipe, which cannot be replaced and is written directly.
-    InPlace,
-}
+pub(crate) struct PendingFile(pub(super) write::PendingFile);
 
 impl PendingFile {
     pub(crate) fn create(path: &Path) -> Result<Self> {
-        Self::try_create(path).map_err(|cause| Error::usage(Error::writing(path, cause)))
-    }
-
-    fn try_create(path: &Path) -> io::Result<Self> {
-        let existing = fs::metadata(path).ok();
-        // `/dev/stdout` may lead to a regular file, which the shell holds open.
-        let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
-            .iter()
-            .any(|prefix| path.starts_with(prefix));
-        if is_descriptor || existing.as_ref().is_some_and(|found| !found.is_file()) {
-            let file = File::options().append(true).open(path)?;
-            return Ok(Self {
-                file,
-                path: path.to_owned(),
-                state: State::InPlace,
-            });
-        }
-        // A symbolic link stays, and what it points to is replaced.
-        let path = if path.is_symlink() {
-            fs::canonicalize(path)?
-        } else {
-            path.to_owned()
-        };
-        let (file, state) = open_in(folder_of(&path))?;
-        if let Some(existing) = existing {
-            // Some file systems have no modes to keep.
-            let _ = file.set_permissions(existing.permissions());
-        }
-        Ok(Self { file, path, state })
+        let file = write::PendingFile::create(path).map(Self);
+        file.map_err(|cause| Error::usage(Error::writing(path, cause)))
     }
 
     pub(crate) fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// The folder that the file will be in, unless it is a device or a pipe.
-    pub(crate) fn folder(&self) -> Option<&Path> {
-        (!matches!(self.state, State::InPlace)).then(|| folder_of(&self.path))
+        self.0.path()
     }
 
     /// A handle that writes at the file's end.
     pub(crate) fn handle(&self) -> io::Result<File> {
-        self.file.try_clone()
+        self.0.handle()
     }
 
     pub(crate) fn commit(self) -> Result<()> {
-        // The lock keeps a signal from ending the process between the link and the rename.
-        let _names = HIDDEN_NAMES.lock();
-        let hidden = match self.state {
-            State::InPlace => return Ok(()),
-            State::Hidden(hidden) => Ok(hidden),
-            State::Nameless => link_hidden(&self.file, folder_of(&self.path)),
-        };
-        hidden
-            .and_then(|hidden| Ok(hidden.persist(&self.path)?))
-            .map_err(|cause| Error::writing(&self.path, cause))
+        let path = self.path().to_owned();
+        let persisted = self.0.persist();
+        persisted.map_err(|cause| Error::writing(&path, cause))
     }
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent()
-        .filter(|parent| *parent != "")
-        .unwrap_or(Path::new("."))
-}
-
-fn open_in(folder: &Path) -> io::Result<(File, State)> {
-    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    if let Ok(file) = rustix::fs::open(folder, flags, Mode::from(MODE_BEFORE_UMASK)).map(File::from)
-        && descriptor_path(&file).exists()
-    {
-        return Ok((file, State::Nameless));
-    }
-    fs::metadata(folder)?;
-    let mut names = HIDDEN_NAMES.lock();
-    let (file, hidden) = tempfile::Builder::new()
-        .prefix(HIDDEN_PREFIX)
-        .permissions(Permissions::from_mode(MODE_BEFORE_UMASK))
-        .tempfile_in(folder)
-        .map_err(|error| io::Error::from(error.kind()))?
-        .into_parts();
-    names.push(hidden.to_path_buf());
-    Ok((file, State::Hidden(hidden)))
-}
-
-/// A link cannot replace a file, so the file gets a fresh name first and is then renamed.
-fn link_hidden(file: &File, folder: &Path) -> io::Result<TempPath> {
-    let source = descriptor_path(file);
-    let linked = tempfile::Builder::new()
-        .prefix(HIDDEN_PREFIX)
-        .make_in(folder, |name| {
-            Ok(rustix::fs::linkat(
-                CWD,
-                &source,
-                CWD,
-                name,
-                AtFlags::SYMLINK_FOLLOW,
-            )?)
-        })?;
-    Ok(linked.into_temp_path())
-}
-
-/// The path by which this process can reach an open file that has no name.
-pub(crate) fn descriptor_path(file: &File) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }

@@ -1,22 +1,24 @@
 //! Writes results, in bounded memory, to standard output or to a file that appears when complete.
 
-mod csv;
+mod escape;
 mod file;
-mod ipc;
-mod jsonl;
-mod parquet;
 mod table;
 
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal};
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum, ValueHint};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use spillring_datafusion::write::{
+    Destination, Encoder, Format as FileFormat, Sink, Written, describe, with_uuids_as_text,
+};
+pub(crate) use spillring_datafusion::write::{descriptor_path, remove_pending_files};
 
-pub(crate) use self::file::{PendingFile, descriptor_path, remove_pending_files};
+use self::escape::Escaping;
+pub(crate) use self::file::PendingFile;
 use crate::{Error, Result, terminal};
 
 /// The rows of a table that a terminal shows by default.
@@ -33,6 +35,11 @@ pub struct OutputArgs {
     /// The form of the results [default: table]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
+
+    /// Compress with snappy, zstd, gzip, brotli, lz4, bzip2 or none [default: snappy for Parquet,
+    /// else what the extension says]
+    #[arg(long, value_name = "NAME")]
+    codec: Option<String>,
 
     /// Show at most N rows of a table [default: 100 on a terminal, else all]
     #[arg(long, value_name = "N")]
@@ -54,29 +61,6 @@ enum Format {
     None,
 }
 
-impl Format {
-    fn of_extension(path: &Path) -> Result<Self> {
-        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        match extension.to_str().unwrap_or_default() {
-            "parquet" | "pq" => Ok(Self::Parquet),
-            "csv" => Ok(Self::Csv),
-            "tsv" => Ok(Self::Tsv),
-            "jsonl" | "ndjson" | "json" => Ok(Self::Jsonl),
-            "arrow" | "feather" | "ipc" => Ok(Self::Arrow),
-            "txt" => Ok(Self::Table),
-            _ => Err(Error::Usage(format!(
-                "the name {} does not tell a format: end it in .parquet, .csv, .tsv, .jsonl or \
-                 .arrow, or give --format",
-                path.display()
-            ))),
-        }
-    }
-
-    fn is_binary(self) -> bool {
-        matches!(self, Self::Arrow | Self::Parquet)
-    }
-}
-
 /// What a result holds, which decides how a table shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
@@ -86,26 +70,28 @@ pub enum Content {
     Plan,
 }
 
-type Stream = BufWriter<File>;
-type Written<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+/// How results are written.
+#[derive(Debug)]
+enum Form {
+    Discarded,
+    Table,
+    File(FileFormat),
+}
 
-/// One format's writer of one result.
-trait Encoder {
-    fn write(&mut self, batch: &RecordBatch) -> Written;
-
-    /// Ends the result and flushes it.
-    fn finish(self: Box<Self>) -> Written;
+impl Form {
+    fn is_binary(&self) -> bool {
+        matches!(self, Self::File(format) if !format.is_text())
+    }
 }
 
 /// Where the results of a run go.
 #[derive(Debug)]
 pub struct Output {
-    format: Format,
-    /// `None` for standard output.
-    file: Option<PendingFile>,
+    form: Form,
+    /// With its name. `None` for standard output.
+    file: Option<(PathBuf, Box<dyn Destination>)>,
     on_terminal: bool,
     max_rows: u64,
-    escape_formulas: bool,
     results: usize,
     finished: usize,
 }
@@ -114,44 +100,91 @@ impl OutputArgs {
     /// Checks the flags and opens the destination, so that a mistake shows before any work.
     pub fn open(&self) -> Result<Output> {
         let path = self.output.as_deref().filter(|path| *path != "-");
-        let format = match (self.format, path) {
-            (Some(Format::None), Some(_)) => {
-                return Err(Error::usage(
-                    "--format none writes nothing: leave out --output",
-                ));
-            }
-            (Some(format), _) => format,
-            (None, Some(path)) => Format::of_extension(path)?,
-            (None, None) => Format::Table,
-        };
+        let form = self.form(path)?;
         let on_terminal = path.is_none() && io::stdout().is_terminal();
-        if on_terminal && format.is_binary() {
+        if on_terminal && (form.is_binary() || self.codec.is_some()) {
             return Err(Error::usage(
                 "that format is not for a terminal: give --output FILE, or use a pipe",
             ));
         }
-        if self.max_rows.is_some() && format != Format::Table {
+        if self.max_rows.is_some() && !matches!(form, Form::Table) {
             return Err(Error::usage(
                 "--max-rows is for --format table: use LIMIT in the query",
             ));
         }
         let default_rows = if on_terminal { TERMINAL_ROWS } else { u64::MAX };
+        let file = path.map(|path| destination(path).map(|file| (path.to_owned(), file)));
         Ok(Output {
-            format,
-            file: path.map(PendingFile::create).transpose()?,
+            form,
+            file: file.transpose()?,
             on_terminal,
             max_rows: self.max_rows.unwrap_or(default_rows),
-            escape_formulas: self.escape_formulas,
             results: 0,
             finished: 0,
         })
     }
+
+    fn form(&self, path: Option<&Path>) -> Result<Form> {
+        let name = path.unwrap_or(Path::new(""));
+        let (extension, named_codec) = FileFormat::split_name(name);
+        let codec = self.codec.as_deref().or(named_codec);
+        let extension = match (self.format, path) {
+            (Some(Format::None), None) => return Ok(Form::Discarded),
+            (Some(Format::None), Some(_)) => {
+                return Err(Error::usage(
+                    "--format none writes nothing: leave out --output",
+                ));
+            }
+            (Some(Format::Table), _) | (None, None) => "txt",
+            (Some(Format::Csv), _) => "csv",
+            (Some(Format::Tsv), _) => "tsv",
+            (Some(Format::Jsonl), _) => "jsonl",
+            (Some(Format::Arrow), None) => "arrows",
+            (Some(Format::Arrow), Some(_)) => "arrow",
+            (Some(Format::Parquet), _) => "parquet",
+            (None, Some(_)) => &extension,
+        };
+        let mut format = match FileFormat::of_extension(extension) {
+            None if extension == "txt" && codec.is_none() => return Ok(Form::Table),
+            None if extension == "txt" => {
+                return Err(Error::usage("a table is not compressed: give --format csv"));
+            }
+            None => {
+                return Err(Error::Usage(format!(
+                    "the name {} does not tell a format: end it in .parquet, .csv, .tsv, .jsonl \
+                     or .arrow, or give --format",
+                    name.display()
+                )));
+            }
+            Some(format) if named_codec.is_some() && !format.is_text() => {
+                return Err(Error::usage(
+                    "only CSV and JSON are compressed as a whole: name the file without that \
+                     extension, and give --codec",
+                ));
+            }
+            Some(format) => format,
+        };
+        if let Some(codec) = codec {
+            format.set_codec(codec).map_err(Error::Usage)?;
+        }
+        if let FileFormat::Csv {
+            escape_formulas, ..
+        } = &mut format
+        {
+            *escape_formulas = self.escape_formulas;
+        }
+        Ok(Form::File(format))
+    }
+}
+
+fn destination(path: &Path) -> Result<Box<dyn Destination>> {
+    Ok(Box::new(PendingFile::create(path)?.0))
 }
 
 impl Output {
     /// Whether rows are thrown away, so that nobody need gather them.
     pub fn discards(&self) -> bool {
-        self.format == Format::None
+        matches!(self.form, Form::Discarded)
     }
 
     /// Whether the output file holds part of a result that failed.
@@ -161,7 +194,7 @@ impl Output {
 
     /// Starts a result.
     pub fn begin(&mut self, schema: SchemaRef, content: Content) -> Result<ResultWriter<'_>> {
-        if self.results > 0 && self.format.is_binary() {
+        if self.results > 0 && self.form.is_binary() {
             return Err(Error::usage(
                 "Parquet and Arrow output hold one result, and a second statement returns rows: \
                  run the queries one at a time",
@@ -175,7 +208,7 @@ impl Output {
             encoder: None,
         };
         // Printed text begins with its first row. Anything else must be readable with none.
-        if writer.output.file.is_some() || writer.output.format.is_binary() {
+        if writer.output.file.is_some() || writer.output.form.is_binary() {
             writer.start()?;
         }
         Ok(writer)
@@ -184,43 +217,41 @@ impl Output {
     /// Makes the output file appear. Dropping the output instead leaves nothing.
     pub fn commit(self) -> Result<()> {
         match self.file {
-            Some(file) if self.results == 0 => {
-                let path = file.path().display();
+            Some((path, _)) if self.results == 0 => {
+                let path = path.display();
                 terminal::note(format_args!(
                     "no statement was a query, so {path} is not written"
                 ));
                 Ok(())
             }
-            Some(file) => file.commit(),
+            Some((path, file)) => file.commit().map_err(|cause| Error::writing(&path, cause)),
             None => Ok(()),
         }
     }
 
-    fn encoder(&self, schema: &SchemaRef, content: Content) -> Written<Option<Box<dyn Encoder>>> {
-        let handle = match &self.file {
-            Some(file) => file.handle()?,
-            None => io::stdout().as_fd().try_clone_to_owned()?.into(),
-        };
-        let stream = BufWriter::with_capacity(64 << 10, handle);
-        Ok(Some(match self.format {
-            Format::None => return Ok(None),
-            Format::Table if content == Content::Plan => Box::new(table::PlanText::new(stream)),
-            Format::Table => Box::new(table::Table::new(
-                stream,
-                schema,
-                self.max_rows,
-                self.on_terminal,
-            )),
-            Format::Csv => Box::new(csv::Csv::new(stream, schema, b',', self.escape_formulas)?),
-            Format::Tsv => Box::new(csv::Csv::new(stream, schema, b'\t', self.escape_formulas)?),
-            Format::Jsonl => Box::new(jsonl::JsonLines::new(stream)),
-            Format::Arrow if self.file.is_some() => Box::new(ipc::Ipc::file(stream, schema)?),
-            Format::Arrow => Box::new(ipc::Ipc::stream(stream, schema)?),
-            Format::Parquet => {
-                let folder = self.file.as_ref().and_then(PendingFile::folder);
-                let folder = folder.map_or_else(std::env::temp_dir, Path::to_owned);
-                Box::new(parquet::Parquet::new(stream, schema, folder)?)
+    fn encoder(
+        &mut self,
+        schema: &SchemaRef,
+        content: Content,
+    ) -> Written<Option<Box<dyn Encoder>>> {
+        let (sink, scratch): (Sink, _) = match &mut self.file {
+            Some((_, file)) => (file.create("")?, file.scratch_folder()),
+            None => {
+                let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+                (Box::new(stdout), std::env::temp_dir())
             }
+        };
+        Ok(Some(match &self.form {
+            Form::Discarded => return Ok(None),
+            Form::Table if content == Content::Plan => Box::new(table::PlanText::new(sink)),
+            Form::Table => {
+                let table = table::Table::new(sink, schema, self.max_rows, self.on_terminal);
+                with_uuids_as_text(Box::new(table), schema)
+            }
+            Form::File(format) if self.on_terminal => {
+                format.open(Box::new(Escaping(sink)), schema, &scratch)?
+            }
+            Form::File(format) => format.open(sink, schema, &scratch)?,
         }))
     }
 
@@ -230,13 +261,8 @@ impl Output {
         if io_error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return Error::ClosedPipe;
         }
-        let cause = io_error.map_or_else(|| error.to_string(), io::Error::to_string);
-        Error::writing(
-            self.file
-                .as_ref()
-                .map_or(Path::new("the result"), PendingFile::path),
-            cause,
-        )
+        let name = self.file.as_ref().map(|(path, _)| path.as_path());
+        Error::writing(name.unwrap_or(Path::new("the result")), describe(error))
     }
 }
 
@@ -275,7 +301,8 @@ impl ResultWriter<'_> {
 
     fn start(&mut self) -> Result<()> {
         // A short table is printed at the end. Other output would run through the bar.
-        let waits = self.output.format == Format::Table && self.output.max_rows <= TERMINAL_ROWS;
+        let waits =
+            matches!(self.output.form, Form::Table) && self.output.max_rows <= TERMINAL_ROWS;
         if self.output.on_terminal && !waits {
             terminal::clear_bar();
         }

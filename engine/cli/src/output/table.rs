@@ -3,19 +3,21 @@
 //! Column widths come from the first rows, and the rest stream past them: a later, wider value
 //! pushes its row out of line. Values are cut short only on a terminal.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use spillring_datafusion::write::{Encoder, Sink, Written};
 use unicode_width::UnicodeWidthStr;
 
-use super::{Encoder, Stream, Written};
 use crate::pieces::PIECE_BYTES;
 use crate::terminal::escape;
 
 const MEASURED_ROWS: usize = 1000;
 const WIDEST_COLUMN: usize = 80;
+
+type Stream = BufWriter<Sink>;
 
 pub(super) struct Table {
     stream: Stream,
@@ -34,7 +36,7 @@ struct Column {
 }
 
 impl Table {
-    pub(super) fn new(stream: Stream, schema: &Schema, max_rows: u64, on_terminal: bool) -> Self {
+    pub(super) fn new(sink: Sink, schema: &Schema, max_rows: u64, on_terminal: bool) -> Self {
         let fields = schema.fields().iter();
         let header = fields
             .clone()
@@ -45,7 +47,7 @@ impl Table {
             is_number: field.data_type().is_numeric(),
         });
         Self {
-            stream,
+            stream: BufWriter::new(sink),
             columns: columns.collect(),
             held: Some(vec![header]),
             held_bytes: 0,
@@ -151,8 +153,8 @@ fn cell(text: &str, on_terminal: bool) -> String {
 pub(super) struct PlanText(Stream);
 
 impl PlanText {
-    pub(super) fn new(stream: Stream) -> Self {
-        Self(stream)
+    pub(super) fn new(sink: Sink) -> Self {
+        Self(BufWriter::new(sink))
     }
 }
 

@@ -57,7 +57,7 @@ fn a_failed_query_exits_with_1_and_keeps_the_old_output() {
         sandbox.sql("-o out.csv", sql).fails(1, &[word]);
     }
     sandbox
-        .sql("-o out.parquet", "select interval '1 day' gap")
+        .sql("-o out.parquet", "select interval '1 microsecond' gap")
         .fails(1, &["gap", "varchar"]);
     assert_eq!(
         (sandbox.files(), sandbox.read("out.csv")),

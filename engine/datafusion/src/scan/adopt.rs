@@ -18,9 +18,9 @@ use datafusion::physical_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
 
 use super::exec::{ParquetScanExec, Resources};
 use super::file::{ParquetFile, RowGroup};
-use super::schema::plain;
 use super::statistics::prune;
 use crate::exec::Plan;
+use crate::schema::{plain, widen};
 
 /// Runs first, while a scan has no more than a choice of columns and a limit. It leaves alone any
 /// scan that it could not reproduce exactly.
@@ -69,7 +69,7 @@ fn adopt(
     let schema = plan.schema();
     let mut groups: Vec<RowGroup> = Vec::new();
     for path in plain_local_files(scan)? {
-        let file = ParquetFile::open(path).ok()?;
+        let file = ParquetFile::open(&path).ok()?;
         if !schema.fields().iter().all(|field| can_read(&file, field)) {
             return None;
         }
@@ -105,11 +105,11 @@ fn plain_local_files(scan: &FileScanConfig) -> Option<Vec<PathBuf>> {
     simple.then(|| paths.collect())?
 }
 
-/// Whether the table's column differs from the file's in layout at most.
+/// Whether the table's column holds every value of the file's.
 fn can_read(file: &ParquetFile, field: &Field) -> bool {
-    let Some(stored) = file.find(field.name()) else {
+    let Some(stored) = file.layout.find(field.name()) else {
         return field.is_nullable();
     };
-    let stored = file.schema().field(stored).data_type();
-    *stored == plain(field.data_type())
+    let wider = widen(field.data_type(), stored.field.data_type());
+    wider.is_some_and(|wider| plain(&wider) == plain(field.data_type()))
 }

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
@@ -37,8 +38,8 @@ const PARALLEL_BYTES: usize = 1 << 20;
 pub(crate) struct ParquetScanExec {
     groups: Arc<[RowGroup]>,
     limit: Option<usize>,
-    /// The threads among which a lone partition divides its columns.
-    lanes: usize,
+    /// How many threads it may use. A lone partition divides its columns among them.
+    threads: usize,
     allowance: Allowance,
     /// What one reader holds.
     reader_bytes: usize,
@@ -111,7 +112,7 @@ impl ParquetScanExec {
         Self {
             groups: groups.into(),
             limit,
-            lanes: if partitions == 1 { threads } else { 1 },
+            threads,
             allowance,
             reader_bytes,
             statistics: Arc::new(statistics),
@@ -183,6 +184,22 @@ impl ExecutionPlan for ParquetScanExec {
         Ok(Arc::new(self.copy()))
     }
 
+    /// A single partition reads the row groups in their order.
+    fn repartitioned(
+        &self,
+        partitions: usize,
+        _: &ConfigOptions,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        Ok((partitions == 1).then(|| {
+            let properties = PlanProperties::clone(&self.properties);
+            let properties = properties.with_partitioning(Partitioning::UnknownPartitioning(1));
+            Arc::new(Self {
+                properties: Arc::new(properties),
+                ..self.copy()
+            }) as _
+        }))
+    }
+
     fn try_swapping_with_projection(
         &self,
         projection: &ProjectionExec,
@@ -212,7 +229,7 @@ impl ExecutionPlan for ParquetScanExec {
         let groups = Arc::clone(&self.groups);
         let options = &context.session_config().options().execution;
         let mut batches = if self.partitions() == 1 {
-            let lanes = self.lanes;
+            let lanes = self.threads;
             stream::once(async move { reader.read_in_lanes(groups, lanes) })
                 .flatten()
                 .boxed()

@@ -5,16 +5,42 @@
 //! keeps one page of each column in memory and cuts its batches by bytes.
 
 mod adopt;
+mod cost;
 mod decode;
+mod error;
 mod exec;
 mod file;
+mod file_order;
+mod footer;
+mod layout;
 mod order;
 mod reader;
-mod schema;
+mod source;
 mod statistics;
 mod table;
+mod thrift;
 mod zip;
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 
 pub(crate) use adopt::BoundedScans;
 pub(crate) use exec::ParquetScanExec;
 pub use table::ParquetTable;
+
+/// Adds the rules that shape scans, and makes DataFusion's own tables read INT96 as ours do.
+pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    let config = builder.config().get_or_insert_default();
+    let parquet = &mut config.options_mut().execution.parquet;
+    parquet.coerce_int96.get_or_insert_with(|| "us".to_owned());
+
+    let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    let mut names = rules.iter().map(|rule| rule.name());
+    let ensure = names.rposition(|name| name == EnsureRequirements::new().name());
+    let at = ensure.map_or(0, |at| at + 1);
+    rules.insert(at, Arc::new(file_order::KeepFileOrder));
+    builder
+}

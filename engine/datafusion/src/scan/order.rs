@@ -68,9 +68,10 @@ fn declared(group: &RowGroup, schema: &Schema) -> Vec<Key> {
     let declaration = group.metadata().sorting_columns().into_iter().flatten();
     let keys = declaration.map_while(|sorting| {
         let leaf = usize::try_from(sorting.column_idx).ok()?;
-        let mut fields = 0..file.schema().fields().len();
-        let stored = fields.find(|&field| file.flat_leaf(field) == Some(leaf))?;
-        let stored = file.schema().field(stored);
+        let mut columns = file.layout.columns().iter();
+        let stored = &columns
+            .find(|column| column.flat_leaf() == Some(leaf))?
+            .field;
         let (column, field) = schema.column_with_name(stored.name())?;
         let same_order = stored.data_type() == field.data_type()
             || (stored.data_type().is_integer() && field.data_type().is_integer());

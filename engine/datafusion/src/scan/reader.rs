@@ -16,9 +16,9 @@ use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 
-use super::decode::{BatchSize, Buffers, Pace, decode};
+use super::decode::{BatchSize, Buffers, decode};
 use super::file::RowGroup;
-use super::zip::{Batches, Strand, zip};
+use super::zip::{Batches, ColumnStream, zip};
 use crate::host::limit_bytes;
 
 const BATCH_BYTES: usize = 1 << 20;
@@ -35,8 +35,6 @@ const LANE_DEPTHS: (usize, usize) = (2, 32);
 pub(super) struct Allowance {
     /// For all its readers together.
     pub bytes: usize,
-    /// A reader that stays within this decompresses pages in pairs.
-    paired_bytes: usize,
     lane_depth: usize,
 }
 
@@ -44,29 +42,23 @@ impl Allowance {
     pub fn within(limit_bytes: usize) -> Self {
         Self {
             bytes: (limit_bytes / 4).max(MIN_ALLOWANCE_BYTES),
-            paired_bytes: limit_bytes / 16,
             lane_depth: (limit_bytes / 8 / BATCH_BYTES).clamp(LANE_DEPTHS.0, LANE_DEPTHS.1),
         }
     }
 
     /// What one reader of these groups holds at most, as far as the footers tell. Never zero.
     pub fn reader_bytes(self, groups: &[RowGroup], schema: &Schema) -> usize {
-        let held = groups.iter().map(|group| self.apply(group, schema).0);
+        let held = groups.iter().map(|group| self.apply(group, schema));
         held.max().unwrap_or(0).max(1)
     }
 
-    /// The pages and the batch that a reader of the group holds, and its pace.
-    fn apply(self, group: &RowGroup, schema: &Schema) -> (usize, Pace) {
+    /// The pages and the batch that a reader of the group holds.
+    fn apply(self, group: &RowGroup, schema: &Schema) -> usize {
         let costs = schema.fields().iter().map(|field| group.cost(field.name()));
         let (open, decoded) = costs.fold((0, 0), |(open, decoded), cost| {
             (open + cost.open_bytes, decoded + cost.decoded_bytes)
         });
-        let batch_bytes = decoded.min(BATCH_BYTES);
-        if 2 * open <= self.paired_bytes {
-            (2 * open + batch_bytes, Pace::Paired)
-        } else {
-            (open.min(self.bytes) + batch_bytes, Pace::Single)
-        }
+        open.min(self.bytes) + decoded.min(BATCH_BYTES)
     }
 }
 
@@ -124,7 +116,7 @@ impl Reader {
         let depth = queues
             .try_grow(extra_bytes)
             .map_or(LANE_DEPTHS.0, |()| self.allowance.lane_depth);
-        let strands = balance(&groups, &self.schema, lanes)
+        let streams = balance(&groups, &self.schema, lanes)
             .into_iter()
             .map(|columns| {
                 let lane = Self {
@@ -139,10 +131,10 @@ impl Reader {
                     ..self
                 };
                 let batches = on_own_thread(lane.read(in_order(Arc::clone(&groups))), depth)?;
-                Ok(Strand { columns, batches })
+                Ok(ColumnStream { columns, batches })
             });
-        match strands.collect::<Result<_>>() {
-            Ok(strands) => holding(zip(self.schema, strands), queues),
+        match streams.collect::<Result<_>>() {
+            Ok(streams) => holding(zip(self.schema, streams), queues),
             Err(error) => stream::iter([Err(error)]).boxed(),
         }
     }
@@ -152,11 +144,11 @@ impl Reader {
             return Ok(self.count_rows(group.rows()));
         }
         let size = BatchSize::new(group, &self.scanned, self.max_rows, BATCH_BYTES);
-        let (held, pace) = self.allowance.apply(group, &self.schema);
+        let held = self.allowance.apply(group, &self.schema);
         self.buffers.expect(held);
         let bands = self.bands(group);
         if bands.len() == 1 || !self.env.disk_manager.tmp_files_enabled() {
-            return decode(group, &self.schema, size, pace, &self.buffers);
+            return decode(group, &self.schema, size, &self.buffers);
         }
         let mut parts = Vec::new();
         for columns in bands {
@@ -165,15 +157,15 @@ impl Reader {
         let (group, schema) = (group.clone(), Arc::clone(&self.schema));
         let (env, buffers) = (Arc::clone(&self.env), Arc::clone(&self.buffers));
         let transpose = async move {
-            let mut strands = Vec::new();
+            let mut streams = Vec::new();
             for (band, columns) in parts {
-                let batches = decode(&group, &band, size, pace, &buffers)?;
+                let batches = decode(&group, &band, size, &buffers)?;
                 let batches = through_spill_file(batches, band, &env).await?;
-                strands.push(Strand { columns, batches });
+                streams.push(ColumnStream { columns, batches });
             }
-            buffers.expect(BATCH_BYTES + strands.len() * SPILL_READER_BYTES);
+            buffers.expect(BATCH_BYTES + streams.len() * SPILL_READER_BYTES);
             buffers.free_idle();
-            Result::<_>::Ok(zip(schema, strands))
+            Result::<_>::Ok(zip(schema, streams))
         };
         Ok(stream::once(transpose).try_flatten().boxed())
     }

@@ -17,7 +17,8 @@ use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::{SortOrder, Type};
 
-use super::file::{RowGroup, blame};
+use super::error::in_file;
+use super::file::RowGroup;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Bound {
@@ -42,9 +43,8 @@ pub(super) fn bounds(groups: &[RowGroup], field: &Field, bound: Bound) -> Option
 
 fn bounds_in_file(groups: &[RowGroup], field: &Field, bound: Bound) -> Option<ArrayRef> {
     let file = &groups.first()?.file;
-    let index = file.find(field.name())?;
-    let leaf = file.flat_leaf(index)?;
-    let stored = file.schema().field(index);
+    let column = file.layout.find(field.name())?;
+    let (leaf, stored) = (column.flat_leaf()?, &column.field);
     let lossless = stored.data_type() == field.data_type()
         || (stored.data_type().is_numeric() && field.data_type().is_numeric())
         || (stored.data_type().is_temporal() && field.data_type().is_temporal())
@@ -52,8 +52,8 @@ fn bounds_in_file(groups: &[RowGroup], field: &Field, bound: Bound) -> Option<Ar
     if !lossless || !groups.iter().all(|group| is_ordered_rightly(group, leaf)) {
         return None;
     }
-    let found = blame(file.path(), || {
-        let descriptor = file.footer().file_metadata().schema_descr();
+    let found = in_file(&file.source, || {
+        let descriptor = file.footer.file_metadata().schema_descr();
         let converter = StatisticsConverter::from_column_index(leaf, stored, descriptor)?;
         let groups = groups.iter().map(RowGroup::metadata);
         match bound {
@@ -78,10 +78,10 @@ fn is_ordered_rightly(group: &RowGroup, leaf: usize) -> bool {
 }
 
 pub(super) fn null_count(group: &RowGroup, name: &str) -> Option<u64> {
-    let Some(field) = group.file.find(name) else {
+    let Some(column) = group.column(name) else {
         return Some(group.rows() as u64);
     };
-    let chunk = group.metadata().column(group.file.flat_leaf(field)?);
+    let chunk = group.metadata().column(column.flat_leaf()?);
     if chunk.column_descr().max_def_level() == 0 {
         return Some(0);
     }
@@ -96,11 +96,11 @@ pub(super) fn prune(
     predicate: Arc<dyn PhysicalExpr>,
 ) {
     let builder = PruningPredicateBuilder::new().with_file_schema(Arc::clone(schema));
-    let verdicts = builder
+    let matches = builder
         .build(predicate)
         .and_then(|predicate| predicate.prune(&Footers { groups, schema }).ok());
-    if let Some(verdicts) = verdicts {
-        let mut may_match = verdicts.into_iter();
+    if let Some(matches) = matches {
+        let mut may_match = matches.into_iter();
         groups.retain(|_| may_match.next().unwrap_or(true));
     }
 }

@@ -15,8 +15,9 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::exec::{ParquetScanExec, Resources};
 use super::file::{ParquetFile, RowGroup};
-use super::{schema, statistics};
+use super::statistics;
 use crate::host::limit_bytes;
+use crate::schema::{Caveat, CaveatKind, SchemaUnion};
 
 /// Local Parquet files as one table, whose scans hold a page of each column at a time and cut
 /// their batches at about 1 MiB.
@@ -37,6 +38,7 @@ use crate::host::limit_bytes;
 #[derive(Debug)]
 pub struct ParquetTable {
     schema: SchemaRef,
+    caveats: Vec<Caveat>,
     groups: Vec<RowGroup>,
 }
 
@@ -53,10 +55,19 @@ impl ParquetTable {
         }
         let files = paths
             .into_iter()
-            .map(|path| ParquetFile::open(path).map(Arc::new));
+            .map(|path| ParquetFile::open(&path).map(Arc::new));
         let files = files.collect::<Result<Vec<_>>>()?;
+        let mut union = SchemaUnion::default();
+        for file in &files {
+            union.add(&file.source.to_string(), file.stored_columns());
+        }
+        let (schema, caveats) = union.finish();
+        if let Some(clash) = caveats.iter().find(|c| c.kind != CaveatKind::Unreadable) {
+            return plan_err!("{}", clash.message);
+        }
         Ok(Self {
-            schema: Arc::new(schema::unite(&files)?),
+            schema: Arc::new(schema),
+            caveats,
             groups: files
                 .into_iter()
                 .flat_map(ParquetFile::row_groups)
@@ -67,7 +78,7 @@ impl ParquetTable {
     /// The files that hold its rows.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         let files = self.groups.chunk_by(|a, b| Arc::ptr_eq(&a.file, &b.file));
-        files.map(|groups| groups[0].file.path())
+        files.filter_map(|groups| groups[0].file.source.local_path())
     }
 }
 
@@ -99,6 +110,10 @@ impl TableProvider for ParquetTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        let is_read = |caveat: &&Caveat| projection.is_none_or(|p| p.contains(&caveat.column));
+        if let Some(caveat) = self.caveats.iter().find(is_read) {
+            return plan_err!("{}", caveat.message);
+        }
         let mut groups = self.groups.clone();
         if let Some(filter) = conjunction(filters.iter().cloned().map(unnormalize_col)) {
             // Pruning only saves work: the plan above applies the filter in any case.

@@ -1,10 +1,8 @@
 //! The buffers of one batch, each read and decompressed from its start as far as it is needed.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::BooleanBufferBuilder;
@@ -12,15 +10,57 @@ use datafusion::arrow::buffer::{BooleanBuffer, Buffer};
 use datafusion::arrow::error::Result;
 use datafusion::arrow::ipc::{self, CompressionType};
 
-use super::messages::damaged;
+use super::file::{ArrowFile, damaged};
 use crate::pieces::PIECE_BYTES;
 
 /// A buffer up to this size is decompressed at once, since a decoder would be larger.
 const SMALL_BYTES: u64 = 128 << 10;
 
+/// How much of a batch's metadata one column takes, with all that is nested in it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Footprint {
+    nodes: usize,
+    buffers: usize,
+    /// Columns of views, each of which has a varying number of further buffers.
+    views: usize,
+}
+
+impl Footprint {
+    pub(super) fn of(field: ipc::Field) -> Result<Self> {
+        use ipc::Type;
+        let own = |buffers, views| Self {
+            nodes: 1,
+            buffers,
+            views,
+        };
+        let is_dense = |union: ipc::Union| union.mode() == ipc::UnionMode::Dense;
+        let mut total = match field.type_type() {
+            _ if field.dictionary().is_some() => return Ok(own(2, 0)),
+            Type::Null | Type::RunEndEncoded => own(0, 0),
+            Type::Struct_ | Type::FixedSizeList => own(1, 0),
+            Type::Union => own(
+                1 + usize::from(field.type_as_union().is_some_and(is_dense)),
+                0,
+            ),
+            Type::Utf8View | Type::BinaryView => own(2, 1),
+            Type::Utf8 | Type::LargeUtf8 | Type::Binary | Type::LargeBinary => own(3, 0),
+            Type::ListView | Type::LargeListView => own(3, 0),
+            known if known.variant_name().is_some() => own(2, 0),
+            _ => return Err(damaged("a column's type is unknown")),
+        };
+        for child in field.children().into_iter().flatten() {
+            let child = Self::of(child)?;
+            total.nodes += child.nodes;
+            total.buffers += child.buffers;
+            total.views += child.views;
+        }
+        Ok(total)
+    }
+}
+
 /// The parts of a batch that no column has taken yet, in the order of the schema.
 pub(super) struct Body {
-    file: Arc<File>,
+    file: Arc<ArrowFile>,
     range: Range<u64>,
     codec: Option<CompressionType>,
     nodes: VecDeque<ipc::FieldNode>,
@@ -29,7 +69,7 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub(super) fn new(file: Arc<File>, range: Range<u64>, batch: ipc::RecordBatch) -> Self {
+    pub(super) fn new(file: Arc<ArrowFile>, range: Range<u64>, batch: ipc::RecordBatch) -> Self {
         Self {
             file,
             range,
@@ -60,7 +100,20 @@ impl Body {
         self.buffers.drain(..buffers.min(self.buffers.len()));
     }
 
+    pub(super) fn skip_column(&mut self, column: Footprint) {
+        self.nodes.drain(..column.nodes.min(self.nodes.len()));
+        self.skip(column.buffers);
+        for _ in 0..column.views {
+            let buffers = self.view_buffers();
+            self.skip(buffers);
+        }
+    }
+
     pub(super) fn source(&mut self) -> Result<Source> {
+        self.buffer()?.source()
+    }
+
+    pub(super) fn buffer(&mut self) -> Result<StoredBuffer> {
         let buffer = self
             .buffers
             .pop_front()
@@ -70,8 +123,25 @@ impl Body {
         if end > self.range.end {
             return Err(damaged("a buffer lies outside its batch"));
         }
-        let mut stored = FileRange(self.file.clone(), start..end);
-        let Some(codec) = self.codec.filter(|_| start < end) else {
+        Ok(StoredBuffer {
+            file: self.file.clone(),
+            range: start..end,
+            codec: self.codec.filter(|_| start < end),
+        })
+    }
+}
+
+/// Where a buffer is in the file.
+pub(super) struct StoredBuffer {
+    pub(super) file: Arc<ArrowFile>,
+    pub(super) range: Range<u64>,
+    pub(super) codec: Option<CompressionType>,
+}
+
+impl StoredBuffer {
+    pub(super) fn source(&self) -> Result<Source> {
+        let mut stored = FileRange(self.file.clone(), self.range.clone());
+        let Some(codec) = self.codec else {
             return Ok(Source(Box::new(stored)));
         };
         let mut len = [0; 8];
@@ -90,20 +160,24 @@ impl Body {
     }
 }
 
-struct FileRange(Arc<File>, Range<u64>);
+struct FileRange(Arc<ArrowFile>, Range<u64>);
 
 impl Read for FileRange {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let len = into.len().min((self.1.end - self.1.start) as usize);
-        let read = self.0.read_at(&mut into[..len], self.1.start)?;
-        self.1.start += read as u64;
-        Ok(read)
+        self.0.read_exact_at(&mut into[..len], self.1.start)?;
+        self.1.start += len as u64;
+        Ok(len)
     }
 }
 
 pub(super) struct Source(Box<dyn Read + Send>);
 
 impl Source {
+    pub(super) fn copy_to(mut self, to: &mut impl Write) -> io::Result<u64> {
+        io::copy(&mut self.0, to)
+    }
+
     /// A damaged length may be huge, so memory is taken only as bytes arrive.
     pub(super) fn take(&mut self, len: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(len.min(PIECE_BYTES));

@@ -1,17 +1,36 @@
 //! Reads one column of a batch a few rows at a time.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayData, ArrayRef, BufferSpec, layout};
 use datafusion::arrow::buffer::{Buffer, NullBuffer};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::arrow::error::Result;
+use parking_lot::Mutex;
+use spillring_datafusion::schema::{map_leaves, plain};
 
 use super::body::{Bits, Body, Offsets, Source};
-use super::messages::damaged;
+use super::file::damaged;
+use super::gather::{self, Gather, TextDictionary, ViewBuffers};
 use crate::pieces::PIECE_BYTES;
 
-pub(super) type Dictionaries = HashMap<i64, ArrayRef>;
+/// The dictionaries that a file has sent so far, by their numbers.
+#[derive(Default)]
+pub(super) struct Dictionaries {
+    pub(super) text: HashMap<i64, Arc<Mutex<TextDictionary>>>,
+    pub(super) loaded: HashMap<i64, ArrayRef>,
+}
+
+pub(super) fn is_text(data_type: &DataType) -> bool {
+    matches!(plain(data_type), DataType::Utf8 | DataType::Binary)
+}
+
+/// Whether a column's rows point at text, which a cursor then returns as a plain array.
+fn is_gathered(data_type: &DataType) -> bool {
+    use DataType::{BinaryView, Dictionary, Utf8View};
+    matches!(data_type, Utf8View | BinaryView | Dictionary(..)) && is_text(data_type)
+}
 
 pub(super) struct Cursor {
     data_type: DataType,
@@ -27,6 +46,7 @@ enum Values {
     /// Values of one width; with a dictionary, they are its keys.
     Fixed(Source, usize, Option<ArrayData>),
     Bytes(Offsets, Source, usize),
+    Gathered(Box<Gather>),
     List(Offsets, Box<Cursor>),
     /// Children with so many values a row: the fields of a struct, or a list of fixed size.
     Children(Vec<Cursor>, usize),
@@ -45,36 +65,20 @@ fn children(data_type: &DataType) -> Vec<&Field> {
 }
 
 impl Cursor {
-    /// Whether this type's values lie in their buffers in the order of their rows.
+    /// Whether this type can be read in pieces.
     pub(super) fn can_read(data_type: &DataType) -> bool {
         use DataType::*;
         !matches!(
             data_type,
-            Utf8View | BinaryView | ListView(_) | LargeListView(_) | Union(..) | RunEndEncoded(..)
+            ListView(_) | LargeListView(_) | Union(..) | RunEndEncoded(..)
         ) && children(data_type)
             .iter()
             .all(|child| Self::can_read(child.data_type()))
     }
 
-    /// Moves `body` past a column that is not wanted.
-    pub(super) fn skip(field: &Field, body: &mut Body) -> Result<()> {
-        let layout = layout(field.data_type());
-        let view_buffers = if layout.variadic {
-            body.view_buffers()
-        } else {
-            0
-        };
-        body.node()?;
-        body.skip(usize::from(layout.can_contain_null_mask) + layout.buffers.len());
-        body.skip(view_buffers);
-        children(field.data_type())
-            .into_iter()
-            .try_for_each(|child| Self::skip(child, body))
-    }
-
     pub(super) fn new(field: &Field, body: &mut Body, dictionaries: &Dictionaries) -> Result<Self> {
-        let data_type = field.data_type().clone();
-        let (node, layout) = (body.node()?, layout(&data_type));
+        let data_type = field.data_type();
+        let (node, layout) = (body.node()?, layout(data_type));
         let validity = match layout.can_contain_null_mask {
             true if node.null_count() > 0 => Some(Bits::new(body.source()?)),
             has_buffer => {
@@ -83,13 +87,25 @@ impl Cursor {
             }
         };
         let child_cursors = |body: &mut Body| -> Result<Vec<Self>> {
-            children(&data_type)
+            children(data_type)
                 .iter()
                 .map(|child| Self::new(child, body, dictionaries))
                 .collect()
         };
         use BufferSpec::{BitMap, FixedWidth, VariableWidth};
-        let values = match (&data_type, &layout.buffers[..]) {
+        let values = match (data_type, &layout.buffers[..]) {
+            (DataType::Dictionary(..), [FixedWidth { byte_width, .. }]) if is_text(data_type) => {
+                let sent = dictionary_id(field).and_then(|id| dictionaries.text.get(&id));
+                let dictionary = sent.cloned().unwrap_or_default();
+                let values = gather::Values::Dictionary(dictionary, *byte_width);
+                Values::Gathered(Box::new(Gather::new(body.source()?, values)))
+            }
+            (DataType::Utf8View | DataType::BinaryView, _) => {
+                let views = body.source()?;
+                let buffers = (0..body.view_buffers()).map(|_| body.buffer());
+                let buffers = ViewBuffers::new(buffers.collect::<Result<_>>()?);
+                Values::Gathered(Box::new(Gather::new(views, gather::Values::Views(buffers))))
+            }
             (DataType::Struct(_), _) => Values::Children(child_cursors(body)?, 1),
             (DataType::FixedSizeList(_, len), _) => {
                 Values::Children(child_cursors(body)?, *len as usize)
@@ -117,8 +133,15 @@ impl Cursor {
                 )));
             }
         };
+        let returned = map_leaves(field, &mut |leaf| match is_gathered(leaf.data_type()) {
+            true => {
+                let nullable = leaf.is_nullable() || dictionary_id(leaf).is_some();
+                Field::new(leaf.name(), plain(leaf.data_type()), nullable)
+            }
+            false => leaf.clone(),
+        });
         Ok(Self {
-            data_type,
+            data_type: returned.data_type().clone(),
             validity,
             values,
             position: 0,
@@ -134,6 +157,7 @@ impl Cursor {
             Values::Null | Values::Bits(_) => rows,
             Values::Fixed(_, width, _) => rows * *width,
             Values::Bytes(offsets, ..) => offsets.span(rows)?.len().saturating_add(8 * rows),
+            Values::Gathered(text) => text.bytes(rows)?,
             Values::List(offsets, items) => items
                 .bytes(offsets.span(rows)?.len())?
                 .saturating_add(8 * rows),
@@ -157,7 +181,7 @@ impl Cursor {
             .transpose()?;
         let data = ArrayData::builder(self.data_type.clone())
             .len(rows)
-            .nulls(validity.map(NullBuffer::new))
+            .nulls(validity.clone().map(NullBuffer::new))
             .align_buffers(true);
         self.position += rows;
         let data = match &mut self.values {
@@ -171,6 +195,10 @@ impl Cursor {
                 source.take(span.start - std::mem::replace(position, span.end))?;
                 data.add_buffer(offsets.take(rows))
                     .add_buffer(Buffer::from_vec(source.take(span.len())?))
+            }
+            Values::Gathered(text) => {
+                let (buffers, nulls) = text.take(rows, validity)?;
+                data.buffers(buffers.into()).nulls(Some(nulls))
             }
             Values::List(offsets, items) => {
                 let span = offsets.span(rows)?;
@@ -191,12 +219,16 @@ impl Cursor {
     }
 }
 
+#[expect(deprecated, reason = "nothing else ties a field to its dictionary")]
+pub(super) fn dictionary_id(field: &Field) -> Option<i64> {
+    field.dict_id()
+}
+
 fn dictionary_of(field: &Field, dictionaries: &Dictionaries) -> Option<ArrayData> {
     let DataType::Dictionary(_, values) = field.data_type() else {
         return None;
     };
-    #[expect(deprecated, reason = "nothing else ties a field to its dictionary")]
-    let sent = dictionaries.get(&field.dict_id()?);
+    let sent = dictionaries.loaded.get(&dictionary_id(field)?);
     // A column of NULLs need not send its dictionary.
     Some(sent.map_or_else(|| ArrayData::new_empty(values), |values| values.to_data()))
 }

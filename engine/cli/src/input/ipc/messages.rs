@@ -1,25 +1,27 @@
 //! Walks the messages of an Arrow file or stream without reading their bodies.
 
-use std::fs::File;
+use std::fmt::Display;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::error::{ArrowError, Result};
-use datafusion::arrow::ipc::convert::fb_to_schema;
 use datafusion::arrow::ipc::{self, Endianness};
+use spillring_datafusion::schema::{StoredColumn, stored_columns};
+
+use super::body::Footprint;
+use super::file::{ArrowFile, damaged};
 
 const MAGIC: &[u8] = b"ARROW1";
 const CONTINUATION: u32 = u32::MAX;
 
-pub(super) fn damaged(what: impl std::fmt::Display) -> ArrowError {
-    ArrowError::IpcError(what.to_string())
+pub(super) struct FileColumn {
+    pub(super) stored: StoredColumn,
+    pub(super) footprint: Footprint,
 }
 
 pub(super) struct Messages {
-    pub(super) file: Arc<File>,
+    pub(super) file: Arc<ArrowFile>,
     len: u64,
     next: Next,
 }
@@ -38,15 +40,15 @@ pub(super) struct Message {
 
 impl Message {
     pub(super) fn header(&self) -> Result<ipc::Message<'_>> {
-        ipc::root_as_message(&self.header).map_err(|_| damaged("a message is malformed"))
+        ipc::root_as_message(&self.header).map_err(|cause| malformed("a message", cause))
     }
 }
 
 impl Messages {
-    pub(super) fn open(path: &Path) -> Result<(Schema, Self)> {
-        let file = Arc::new(File::open(path)?);
+    pub(super) fn open(path: &Path) -> Result<(Vec<FileColumn>, Self)> {
+        let file = Arc::new(ArrowFile::open(path)?);
         let mut messages = Self {
-            len: file.metadata()?.len(),
+            len: file.len(),
             file,
             next: Next::At(0),
         };
@@ -54,7 +56,7 @@ impl Messages {
             let first = messages
                 .next()?
                 .ok_or_else(|| damaged("it has no schema"))?;
-            return Ok((schema_of(first.header()?.header_as_schema())?, messages));
+            return Ok((columns_of(first.header()?.header_as_schema())?, messages));
         }
         let footer_end = messages.len.saturating_sub(4 + MAGIC.len() as u64);
         if messages.bytes(footer_end + 4..messages.len)? != MAGIC {
@@ -63,14 +65,14 @@ impl Messages {
         let footer_start = footer_end.saturating_sub(messages.word(footer_end)?.into());
         let footer = messages.bytes(footer_start..footer_end)?;
         let footer =
-            ipc::root_as_footer(&footer).map_err(|_| damaged("its footer is malformed"))?;
+            ipc::root_as_footer(&footer).map_err(|cause| malformed("its footer", cause))?;
         let blocks = [footer.dictionaries(), footer.recordBatches()]
             .into_iter()
             .flatten()
             .flatten();
         let offsets: Vec<_> = blocks.map(|block| block.offset() as u64).collect();
         messages.next = Next::Listed(offsets.into_iter());
-        Ok((schema_of(footer.schema())?, messages))
+        Ok((columns_of(footer.schema())?, messages))
     }
 
     pub(super) fn next(&mut self) -> Result<Option<Message>> {
@@ -101,6 +103,16 @@ impl Messages {
         Ok(Some(message))
     }
 
+    /// The rows of all batches, and the bytes that they are stored in.
+    pub(super) fn measure(mut self) -> Result<(usize, usize)> {
+        let mut rows = 0_usize;
+        while let Some(message) = self.next()? {
+            let batch = message.header()?.header_as_record_batch();
+            rows = rows.saturating_add(batch.map_or(0, |batch| batch.length() as usize));
+        }
+        Ok((rows, self.len as usize))
+    }
+
     pub(super) fn bytes(&self, range: Range<u64>) -> Result<Vec<u8>> {
         self.check(&range)?;
         let mut bytes = vec![0; (range.end - range.start) as usize];
@@ -123,9 +135,22 @@ impl Messages {
     }
 }
 
-fn schema_of(schema: Option<ipc::Schema>) -> Result<Schema> {
-    match schema {
-        Some(schema) if schema.endianness() == Endianness::Little => Ok(fb_to_schema(schema)),
-        _ => Err(damaged("it has no little-endian schema")),
+/// The verifier of metadata also bounds its depth, before anything recurses over it.
+fn malformed(what: &str, cause: impl Display) -> ArrowError {
+    if cause.to_string().contains("depth limit") {
+        let message = "a column is nested more deeply than the limit of 60 levels";
+        return ArrowError::SchemaError(message.to_owned());
     }
+    damaged(format_args!("{what} is malformed"))
+}
+
+fn columns_of(schema: Option<ipc::Schema>) -> Result<Vec<FileColumn>> {
+    let schema = schema.filter(|schema| schema.endianness() == Endianness::Little);
+    let schema = schema.ok_or_else(|| damaged("it has no little-endian schema"))?;
+    let fields = schema.fields().into_iter().flatten();
+    let columns = fields.zip(stored_columns(schema)).map(|(field, stored)| {
+        let footprint = Footprint::of(field)?;
+        Ok(FileColumn { stored, footprint })
+    });
+    columns.collect()
 }

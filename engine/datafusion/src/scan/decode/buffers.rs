@@ -2,6 +2,7 @@
 //! of fresh memory, and they are counted in the session's memory pool.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -19,6 +20,8 @@ struct State {
     expected_bytes: usize,
     /// The greater of the two above.
     reservation: MemoryReservation,
+    /// Shared by all columns, since its tables are larger than many a page.
+    zstd: zstd::bulk::Decompressor<'static>,
 }
 
 impl Buffers {
@@ -28,6 +31,7 @@ impl Buffers {
             allocated_bytes: 0,
             expected_bytes: 0,
             reservation,
+            zstd: zstd::bulk::Decompressor::default(),
         })))
     }
 
@@ -39,16 +43,20 @@ impl Buffers {
     pub fn expect(&self, bytes: usize) {
         let mut state = self.0.lock();
         state.expected_bytes = bytes;
-        state.settle(MAX_IDLE_BYTES);
+        state.trim_idle(MAX_IDLE_BYTES);
     }
 
     pub fn free_idle(&self) {
-        self.0.lock().settle(0);
+        self.0.lock().trim_idle(0);
     }
 
-    /// Lends `len` bytes of any content. They come back when the loan is dropped.
-    pub(super) fn lend(self: &Arc<Self>, len: usize) -> Loan {
-        Loan {
+    pub(super) fn decompress_zstd(&self, input: &[u8], output: &mut [u8]) -> io::Result<usize> {
+        self.0.lock().zstd.decompress_to_buffer(input, output)
+    }
+
+    /// Lends `len` bytes of any content. They come back when the buffer is dropped.
+    pub(super) fn lend(self: &Arc<Self>, len: usize) -> PageBuffer {
+        PageBuffer {
             buffer: self.0.lock().take(len),
             len,
             owner: Arc::clone(self),
@@ -67,12 +75,12 @@ impl State {
             // The next page of the column is rarely much longer.
             let padded = len + len / 32;
             self.allocated_bytes += padded;
-            self.settle(MAX_IDLE_BYTES);
+            self.trim_idle(MAX_IDLE_BYTES);
             vec![0; padded]
         })
     }
 
-    fn settle(&mut self, max_idle_bytes: usize) {
+    fn trim_idle(&mut self, max_idle_bytes: usize) {
         let mut idle_bytes: usize = self.idle.iter().map(Vec::len).sum();
         while idle_bytes > max_idle_bytes
             && let Some(oldest) = self.idle.pop_front()
@@ -85,28 +93,28 @@ impl State {
     }
 }
 
-pub(super) struct Loan {
+pub(super) struct PageBuffer {
     buffer: Vec<u8>,
     len: usize,
     owner: Arc<Buffers>,
 }
 
-impl AsRef<[u8]> for Loan {
+impl AsRef<[u8]> for PageBuffer {
     fn as_ref(&self) -> &[u8] {
         &self.buffer[..self.len]
     }
 }
 
-impl AsMut<[u8]> for Loan {
+impl AsMut<[u8]> for PageBuffer {
     fn as_mut(&mut self) -> &mut [u8] {
         &mut self.buffer[..self.len]
     }
 }
 
-impl Drop for Loan {
+impl Drop for PageBuffer {
     fn drop(&mut self) {
         let mut state = self.owner.0.lock();
         state.idle.push_back(std::mem::take(&mut self.buffer));
-        state.settle(MAX_IDLE_BYTES);
+        state.trim_idle(MAX_IDLE_BYTES);
     }
 }

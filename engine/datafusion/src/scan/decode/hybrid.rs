@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use parquet::errors::Result;
 
-use crate::scan::file::corrupt;
+use crate::scan::error::corrupt;
 
 pub(super) struct Hybrid {
     data: Bytes,

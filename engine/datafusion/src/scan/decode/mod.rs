@@ -4,30 +4,34 @@
 //! columns go through the `parquet` crate's, in steps of a number of rows that the footer suggests.
 
 mod buffers;
-mod extent;
+mod chunks;
+mod header;
 mod hybrid;
 mod pages;
-mod recut;
 mod snappy;
+mod splitter;
 mod text;
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, new_null_array};
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use datafusion::error::Result;
 use futures::{StreamExt, stream};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use parquet::basic::Type;
 use parquet::errors::Result as ParquetResult;
 
 pub(super) use buffers::Buffers;
-use pages::Chunks;
-pub(super) use pages::Pace;
-use text::TextDecoder;
+use chunks::Chunks;
+use text::{TextDecoder, split_values};
 
-use super::file::{RowGroup, blame, corrupt};
-use super::zip::{Batches, Strand, zip};
+use super::error::{corrupt, in_file, message};
+use super::file::RowGroup;
+use super::layout;
+use super::source::Extent;
+use super::zip::{Batches, ColumnStream, zip};
+use crate::schema::convert;
 
 /// Where the batches of a row group end.
 #[derive(Clone, Copy)]
@@ -65,21 +69,20 @@ pub(super) fn decode(
     group: &RowGroup,
     schema: &SchemaRef,
     size: BatchSize,
-    pace: Pace,
     buffers: &Arc<Buffers>,
 ) -> Result<Batches> {
-    let strands = blame(group.file.path(), || {
-        let chunks = Chunks::new(group, group.file.reopen()?, buffers, pace);
-        let strands = schema.fields().iter().enumerate().map(|(place, field)| {
-            let column = Column::open(&chunks, field, size)?;
-            Ok(Strand {
+    let streams = in_file(&group.file.source, || {
+        let file = group.file.source.open()?;
+        let streams = schema.fields().iter().enumerate().map(|(place, field)| {
+            let column = Column::open(group, &file, buffers, field, size)?;
+            Ok(ColumnStream {
                 columns: vec![place],
                 batches: stream::iter(column).boxed(),
             })
         });
-        strands.collect()
+        streams.collect()
     })?;
-    Ok(zip(Arc::clone(schema), strands))
+    Ok(zip(Arc::clone(schema), streams))
 }
 
 /// Yields exactly the rows of its group, or an error, in batches of one column.
@@ -98,10 +101,23 @@ enum Decoder {
 }
 
 impl Column {
-    fn open(chunks: &Chunks, field: &FieldRef, size: BatchSize) -> ParquetResult<Self> {
-        let group = chunks.group();
-        let decoder = match group.file.find(field.name()) {
-            Some(index) => Decoder::open(chunks, index, size)?,
+    fn open(
+        group: &RowGroup,
+        file: &Extent,
+        buffers: &Arc<Buffers>,
+        field: &FieldRef,
+        size: BatchSize,
+    ) -> ParquetResult<Self> {
+        let decoder = match group.column(field.name()) {
+            Some(column) => {
+                let chunks = Chunks {
+                    group,
+                    file,
+                    buffers,
+                    first_leaf: column.leaves.start,
+                };
+                Decoder::open(&chunks, column, size)?
+            }
             None => Decoder::Absent,
         };
         Ok(Self {
@@ -125,17 +141,11 @@ impl Column {
                 batch.and_then(|batch| batch.columns().first().cloned())
             }
         };
-        let Some(mut array) = array.filter(|array| (1..=left).contains(&array.len())) else {
+        let Some(array) = array.filter(|array| (1..=left).contains(&array.len())) else {
             return Err(corrupt("its length is not that of its row group"));
         };
         self.done_rows += array.len();
-        if array.data_type() != field.data_type() {
-            let exactly = CastOptions {
-                safe: false,
-                ..CastOptions::default()
-            };
-            array = cast_with_options(&array, field.data_type(), &exactly)?;
-        }
+        let array = convert(&array, field.data_type())?;
         Ok(RecordBatch::try_new(Arc::clone(&self.schema), vec![array])?)
     }
 }
@@ -148,8 +158,9 @@ impl Iterator for Column {
             return None;
         }
         let file = Arc::clone(&self.group.file);
-        Some(blame(file.path(), || {
+        Some(in_file(&file.source, || {
             self.read().map_err(|cause| {
+                let cause = message(cause);
                 let (name, index) = (self.schema.field(0).name(), self.group.index);
                 corrupt(format!("column \"{name}\" of row group {index}: {cause}"))
             })
@@ -158,11 +169,10 @@ impl Iterator for Column {
 }
 
 impl Decoder {
-    fn open(chunks: &Chunks, field: usize, size: BatchSize) -> ParquetResult<Self> {
-        let group = chunks.group();
-        let stored = group.file.schema().field(field);
+    fn open(chunks: &Chunks, column: &layout::Column, size: BatchSize) -> ParquetResult<Self> {
+        let (group, stored) = (chunks.group, &column.field);
         if let DataType::Utf8 | DataType::Binary = stored.data_type()
-            && let Some(leaf) = group.file.flat_leaf(field)
+            && let Some(leaf) = column.flat_leaf()
             && let chunk = group.metadata().column(leaf)
             && TextDecoder::understands(chunk)
         {
@@ -176,9 +186,35 @@ impl Decoder {
                 (2 * usual_bytes).max(size.spare_bytes),
             ))));
         }
-        let rows = size.rows.min(chunks.rows_within(field, size.spare_bytes)?);
-        let levels = group.file.levels(field)?;
+        let rows = size
+            .rows
+            .min(rows_within(chunks, column, size.spare_bytes)?);
+        let levels = &column.levels(column.leaves.clone())?;
         ParquetRecordBatchReader::try_new_with_row_groups(levels, chunks, rows, None)
             .map(Self::General)
     }
+}
+
+/// How many rows of a column surely fit in `bytes` as far as its dictionaries of text go.
+/// A footer need not tell how large those values are once they are repeated.
+fn rows_within(chunks: &Chunks, column: &layout::Column, bytes: usize) -> ParquetResult<usize> {
+    let mut row_bytes = 0;
+    for leaf in column.leaves.clone() {
+        let chunk = chunks.group.metadata().column(leaf);
+        if chunk.column_type() != Type::BYTE_ARRAY {
+            continue;
+        }
+        let mut pages = chunks.pages(leaf)?;
+        if pages.peek_next_page()?.is_some_and(|page| page.is_dict)
+            && let Some(page) = pages.get_next_page()?
+        {
+            let values = split_values(page.buffer(), page.num_values() as usize)?;
+            let longest = values.iter().map(|value| value.len()).max().unwrap_or(0);
+            let per_row = (chunk.num_values().max(1) as usize).div_ceil(chunks.group.rows());
+            row_bytes = longest.saturating_mul(per_row).saturating_add(row_bytes);
+        }
+    }
+    Ok(bytes
+        .checked_div(row_bytes)
+        .map_or(usize::MAX, |rows| rows.max(1)))
 }

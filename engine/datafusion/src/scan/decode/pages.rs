@@ -1,179 +1,201 @@
-//! Reads and decompresses the pages of column chunks, one at a time, into reused buffers.
+//! Reads, verifies and decompresses the pages of a column chunk, one at a time.
+//!
+//! Pages in Snappy, in Zstandard or without compression go into reused buffers, and huge ones are
+//! split as they stream by. The rarer codecs are left to the `parquet` crate.
 
-use std::fs::File;
-use std::io::BufReader;
-use std::os::unix::fs::FileExt;
+use std::io::{BufReader, Read};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parquet::arrow::arrow_reader::RowGroups;
-use parquet::basic::{Compression, Type};
-use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
+use parking_lot::Mutex;
+use parquet::basic::Compression;
+use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::Result;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
+use parquet::schema::types::ColumnDescPtr;
 
-use super::extent::Extent;
-use super::recut::Recut;
-use super::text::split_values;
-use super::{Buffers, snappy};
-use crate::scan::file::{RowGroup, corrupt, is_recut};
+use super::buffers::Buffers;
+use super::header::{PageHeader, compressed_part, with_buffer};
+use super::snappy::SnappyReader;
+use super::splitter::{PageSplitter, append};
+use crate::scan::cost::{HUGE_PAGE_BYTES, is_streamed_codec};
+use crate::scan::error::corrupt;
+use crate::scan::source::Extent;
 
-/// Enough for a page header without long statistics.
-const HEADER_BYTES: usize = 512;
-/// Pages of a usual size compress to less. It keeps a pair from doubling a huge page.
-const MAX_PAIRED_BYTES: usize = 1 << 20;
+const CHECKSUM_STEP_BYTES: usize = 256 << 10;
 
-/// How many of a column's pages to decompress at a time. Two are faster, and take more memory.
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::scan) enum Pace {
-    Single,
-    Paired,
+/// The decompressed pages of a column chunk of `file`, in a row group of `rows` rows.
+pub(super) fn open(
+    file: &Extent,
+    chunk: &ColumnChunkMetaData,
+    rows: usize,
+    buffers: &Arc<Buffers>,
+) -> Result<Box<dyn PageReader>> {
+    let (offset, len) = chunk.byte_range();
+    let (rest, buffers) = (file.slice(offset, len)?, Arc::clone(buffers));
+    if !is_streamed_codec(chunk.compression()) {
+        let rest = Mutex::new(rest);
+        let reader = Arc::new(ForwardReader { rest, buffers });
+        let pages = SerializedPageReader::new(reader, chunk, rows, None)?;
+        return Ok(Box::new(pages));
+    }
+    Ok(Box::new(Pages {
+        rest,
+        buffers,
+        codec: chunk.compression(),
+        column: chunk.column_descr_ptr(),
+        next_header: None,
+        splitter: None,
+    }))
 }
 
-/// The column chunks of one row group.
-pub(super) struct Chunks {
-    group: RowGroup,
-    source: Arc<Source>,
-    pace: Pace,
+struct Pages {
+    rest: Extent,
+    buffers: Arc<Buffers>,
+    codec: Compression,
+    column: ColumnDescPtr,
+    /// The header of the page whose data is at the start of `rest`, once it has been read.
+    next_header: Option<PageHeader>,
+    splitter: Option<PageSplitter>,
 }
 
-impl Chunks {
-    pub fn new(group: &RowGroup, file: File, buffers: &Arc<Buffers>, pace: Pace) -> Self {
-        Self {
-            pace,
-            group: group.clone(),
-            source: Arc::new(Source {
-                file: Arc::new(file),
-                buffers: Arc::clone(buffers),
-            }),
+impl Pages {
+    fn peek_header(&mut self) -> Result<Option<&PageHeader>> {
+        while self.next_header.is_none() && self.rest.len() > 0 {
+            let header = PageHeader::read(&mut self.rest)?;
+            match header.page {
+                Some(_) => self.next_header = Some(header),
+                None => drop(self.rest.split_to(header.stored_bytes as u64)?),
+            }
+        }
+        Ok(self.next_header.as_ref())
+    }
+
+    fn codec_of(&self, page: &Page, stored_bytes: usize) -> Compression {
+        match compressed_part(page) {
+            (level_bytes, true) if stored_bytes > level_bytes => self.codec,
+            _ => Compression::UNCOMPRESSED,
         }
     }
 
-    pub fn group(&self) -> &RowGroup {
-        &self.group
-    }
-
-    pub fn pages(&self, leaf: usize) -> Result<Pages> {
-        let chunk = self.group.metadata().column(leaf);
-        let (source, rows) = (Arc::clone(&self.source), self.group.rows());
-        let (stored, snappy): (Box<dyn PageReader>, _) = if is_recut(chunk) {
-            (Box::new(Recut::new(&source.file, chunk, rows)?), None)
-        } else if chunk.compression() == Compression::SNAPPY {
-            let buffers = Arc::clone(&source.buffers);
-            let packed = SerializedPageReader::new(source, &without_codec(chunk)?, rows, None)?;
-            (Box::new(packed), Some(buffers))
-        } else {
-            (
-                Box::new(SerializedPageReader::new(source, chunk, rows, None)?),
-                None,
-            )
+    fn read_whole(&self, header: &PageHeader, page: Page, mut stored: Extent) -> Result<Page> {
+        let mut packed = self.buffers.lend(header.stored_bytes);
+        stored.read_exact(packed.as_mut())?;
+        verify(header, || Ok(crc32fast::hash(packed.as_ref())))?;
+        let codec = self.codec_of(&page, header.stored_bytes);
+        if codec == Compression::UNCOMPRESSED {
+            return Ok(with_buffer(page, Bytes::from_owner(packed)));
+        }
+        let damaged = || corrupt("a page cannot be decompressed");
+        let (levels, input) = packed.as_ref().split_at(compressed_part(&page).0);
+        let mut plain = self.buffers.lend(header.plain_bytes);
+        let parts = plain.as_mut().split_at_mut_checked(levels.len());
+        let (plain_levels, output) = parts.ok_or_else(damaged)?;
+        plain_levels.copy_from_slice(levels);
+        let len = match codec {
+            _ if output.is_empty() => Some(0),
+            Compression::SNAPPY => snap::raw::Decoder::new().decompress(input, output).ok(),
+            _ => self.buffers.decompress_zstd(input, output).ok(),
         };
-        Ok(Pages {
-            stored,
-            snappy,
-            pace: self.pace,
-            ready: None,
-        })
-    }
-
-    /// How many rows of a field surely fit in `bytes` as far as its dictionaries of text go.
-    /// A footer need not tell how large those values are once they are repeated.
-    pub fn rows_within(&self, field: usize, bytes: usize) -> Result<usize> {
-        let mut row_bytes = 0;
-        for leaf in self.group.file.leaves(field) {
-            let chunk = self.group.metadata().column(leaf);
-            if chunk.column_type() != Type::BYTE_ARRAY {
-                continue;
-            }
-            let mut pages = self.pages(leaf)?;
-            if pages.peek_next_page()?.is_some_and(|page| page.is_dict)
-                && let Some(page) = pages.get_next_page()?
-            {
-                let values = split_values(page.buffer(), page.num_values() as usize)?;
-                let longest = values.iter().map(|value| value.len()).max().unwrap_or(0);
-                let per_row = (chunk.num_values().max(1) as usize).div_ceil(self.group.rows());
-                row_bytes = longest.saturating_mul(per_row).saturating_add(row_bytes);
-            }
+        if len != Some(output.len()) {
+            return Err(damaged());
         }
-        Ok(bytes
-            .checked_div(row_bytes)
-            .map_or(usize::MAX, |rows| rows.max(1)))
+        Ok(with_buffer(page, Bytes::from_owner(plain)))
+    }
+
+    /// Starts to split the page, or returns all of it if its encoding allows no split.
+    fn read_huge(
+        &mut self,
+        header: &PageHeader,
+        page: Page,
+        mut stored: Extent,
+    ) -> Result<Option<Page>> {
+        // No row of a damaged page may be passed on, so the page is read twice.
+        verify(header, || checksum(stored.clone()))?;
+        let mut bytes = Vec::new();
+        append(&mut stored, compressed_part(&page).0, &mut bytes)?;
+        let values: Box<dyn Read + Send> = match self.codec_of(&page, header.stored_bytes) {
+            Compression::SNAPPY => Box::new(SnappyReader::new(stored)?),
+            Compression::ZSTD(_) => Box::new(zstd::Decoder::new(stored)?),
+            _ => Box::new(stored),
+        };
+        let mut values = BufReader::new(values);
+        if PageSplitter::can_split(&page, &self.column) {
+            self.splitter = Some(PageSplitter::new(&page, &self.column, bytes, values)?);
+            return Ok(None);
+        }
+        let missing = header.plain_bytes.saturating_sub(bytes.len());
+        append(&mut values, missing, &mut bytes)?;
+        bytes.shrink_to_fit();
+        Ok(Some(with_buffer(page, bytes.into())))
+    }
+
+    fn splitter(&mut self) -> Option<&mut PageSplitter> {
+        self.splitter.take_if(|splitter| splitter.rows_left() == 0);
+        self.splitter.as_mut()
     }
 }
 
-impl RowGroups for Chunks {
-    fn num_rows(&self) -> usize {
-        self.group.rows()
-    }
-
-    fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
-        Ok(Box::new(OneChunk(Some(self.pages(leaf)?))))
-    }
-
-    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
-        Box::new(std::iter::once(self.group.metadata()))
-    }
-
-    fn metadata(&self) -> &ParquetMetaData {
-        self.group.file.footer()
+fn verify(header: &PageHeader, actual: impl FnOnce() -> Result<u32>) -> Result<()> {
+    match header.checksum {
+        Some(stated) if stated != actual()? => Err(corrupt("a page does not match its checksum")),
+        _ => Ok(()),
     }
 }
 
-struct OneChunk(Option<Pages>);
-
-impl Iterator for OneChunk {
-    type Item = Result<Box<dyn PageReader>>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        Some(Ok(Box::new(self.0.take()?)))
+fn checksum(mut stored: Extent) -> Result<u32> {
+    let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), vec![0; CHECKSUM_STEP_BYTES]);
+    while stored.len() > 0 {
+        let len = stored.read(&mut buffer)?;
+        hasher.update(&buffer[..len]);
     }
-}
-
-impl PageIterator for OneChunk {}
-
-/// The decompressed pages of one column chunk.
-pub(super) struct Pages {
-    stored: Box<dyn PageReader>,
-    /// Where to decompress to, if `stored` leaves that to us.
-    snappy: Option<Arc<Buffers>>,
-    pace: Pace,
-    /// The second page of a pair.
-    ready: Option<Page>,
+    Ok(hasher.finalize())
 }
 
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
-        if self.ready.is_some() {
-            return Ok(self.ready.take());
-        }
-        let mut page = self.stored.get_next_page()?;
-        if let (Some(page), Some(buffers)) = (&mut page, &self.snappy) {
-            if self.pace == Pace::Paired && page.buffer().len() <= MAX_PAIRED_BYTES {
-                self.ready = self.stored.get_next_page()?;
+        loop {
+            if let Some(splitter) = self.splitter() {
+                return splitter.next_part().map(Some);
             }
-            decompress([Some(page), self.ready.as_mut()], buffers)
-                .ok_or_else(|| corrupt("a page is not valid Snappy"))?;
+            self.peek_header()?;
+            let Some(mut header) = self.next_header.take() else {
+                return Ok(None);
+            };
+            let stored = self.rest.split_to(header.stored_bytes as u64)?;
+            let Some(page) = header.page.take() else {
+                continue;
+            };
+            if header.plain_bytes.max(header.stored_bytes) <= HUGE_PAGE_BYTES {
+                return self.read_whole(&header, page, stored).map(Some);
+            }
+            if let Some(whole) = self.read_huge(&header, page, stored)? {
+                return Ok(Some(whole));
+            }
         }
-        Ok(page)
     }
 
+    /// What is left of a page that is being split counts as one page.
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
-        let Some(page) = &self.ready else {
-            return self.stored.peek_next_page();
-        };
-        Ok(Some(PageMetadata {
-            num_rows: match page {
-                Page::DataPageV2 { num_rows, .. } => Some(*num_rows as usize),
-                _ => None,
-            },
-            num_levels: page.is_data_page().then_some(page.num_values() as usize),
-            is_dict: page.is_dictionary_page(),
-        }))
+        if let Some(splitter) = self.splitter() {
+            return Ok(Some(PageMetadata {
+                num_rows: None,
+                num_levels: Some(splitter.rows_left()),
+                is_dict: false,
+            }));
+        }
+        Ok(self.peek_header()?.and_then(PageHeader::metadata))
     }
 
     fn skip_next_page(&mut self) -> Result<()> {
-        self.get_next_page().map(drop)
+        if self.splitter().is_some() {
+            self.splitter = None;
+        } else if let Some(len) = self.peek_header()?.map(|header| header.stored_bytes) {
+            self.next_header = None;
+            self.rest.split_to(len as u64)?;
+        }
+        Ok(())
     }
 }
 
@@ -185,88 +207,34 @@ impl Iterator for Pages {
     }
 }
 
-/// Gives each page its decompressed buffer. `None` means corrupt.
-fn decompress(pages: [Option<&mut Page>; 2], buffers: &Arc<Buffers>) -> Option<()> {
-    let mut jobs = Vec::new();
-    for (stored, level_bytes) in pages.into_iter().flatten().filter_map(compressed) {
-        let (len, _) = snappy::split_header(stored.get(level_bytes..)?)?;
-        jobs.push((stored, level_bytes, buffers.lend(level_bytes + len)));
-    }
-    let mut decoders = Vec::new();
-    for (stored, level_bytes, loan) in &mut jobs {
-        let (levels, values) = loan.as_mut().split_at_mut(*level_bytes);
-        levels.copy_from_slice(&stored[..*level_bytes]);
-        let (_, elements) = snappy::split_header(&stored[*level_bytes..])?;
-        decoders.push(snappy::Decoder::new(elements, values));
-    }
-    match (decoders.pop(), decoders.pop()) {
-        (Some(one), Some(other)) => one.finish_with(other)?,
-        (Some(one), None) => one.finish()?,
-        _ => {}
-    }
-    for (stored, _, loan) in jobs {
-        *stored = Bytes::from_owner(loan);
-    }
-    Some(())
-}
-
-/// A page's buffer and the length of the plain levels at its start, if the rest is compressed.
-fn compressed(page: &mut Page) -> Option<(&mut Bytes, usize)> {
-    let (buffer, level_bytes) = match page {
-        Page::DataPage { buf, .. } | Page::DictionaryPage { buf, .. } => (buf, 0),
-        Page::DataPageV2 {
-            is_compressed: false,
-            ..
-        } => return None,
-        Page::DataPageV2 {
-            buf,
-            def_levels_byte_len,
-            rep_levels_byte_len,
-            ..
-        } => (
-            buf,
-            *def_levels_byte_len as usize + *rep_levels_byte_len as usize,
-        ),
-    };
-    (buffer.len() != level_bytes).then_some((buffer, level_bytes))
-}
-
-/// Told that a chunk is not compressed, the `parquet` crate hands over its pages as they are.
-pub(super) fn without_codec(chunk: &ColumnChunkMetaData) -> Result<ColumnChunkMetaData> {
-    chunk
-        .clone()
-        .into_builder()
-        .set_compression(Compression::UNCOMPRESSED)
-        .build()
-}
-
-pub(super) fn header_reader(file: &Arc<File>, offset: u64) -> BufReader<Extent> {
-    let (file, len) = (Arc::clone(file), u64::MAX);
-    BufReader::with_capacity(HEADER_BYTES, Extent { file, offset, len })
-}
-
-/// A file whose pages are read into lent buffers.
-struct Source {
-    file: Arc<File>,
+/// Serves the `parquet` crate's page reader, whose offsets only rise.
+struct ForwardReader {
+    rest: Mutex<Extent>,
     buffers: Arc<Buffers>,
 }
 
-impl Length for Source {
+impl Length for ForwardReader {
     fn len(&self) -> u64 {
-        self.file.len()
+        let rest = self.rest.lock();
+        rest.offset() + rest.len()
     }
 }
 
-impl ChunkReader for Source {
-    type T = BufReader<Extent>;
+impl ChunkReader for ForwardReader {
+    type T = Extent;
 
-    fn get_read(&self, offset: u64) -> Result<Self::T> {
-        Ok(header_reader(&self.file, offset))
+    fn get_read(&self, offset: u64) -> Result<Extent> {
+        let mut rest = self.rest.lock();
+        rest.seek(offset)?;
+        rest.read_ahead()?;
+        Ok(rest.clone())
     }
 
     fn get_bytes(&self, offset: u64, len: usize) -> Result<Bytes> {
-        let mut loan = self.buffers.lend(len);
-        self.file.read_exact_at(loan.as_mut(), offset)?;
-        Ok(Bytes::from_owner(loan))
+        let mut buffer = self.buffers.lend(len);
+        let mut rest = self.rest.lock();
+        rest.seek(offset)?;
+        rest.read_exact(buffer.as_mut())?;
+        Ok(Bytes::from_owner(buffer))
     }
 }

@@ -1,26 +1,111 @@
-//! Snappy decompression, which is most of the cost of scanning a usual file.
+//! Decompresses a Snappy page as a stream, which the `snap` crate cannot do.
 //!
-//! A page of numbers or short strings is a sequence of tiny elements: literals, and copies of
-//! earlier output. Their kinds are unpredictable, and each one's place depends on the one before.
-//! So the usual step takes a literal and a copy without branching on them, and two pages are
-//! decoded in turns, which lets the processor work on one while it waits for the other.
+//! A page is a sequence of elements: literals, and copies of earlier output. Only a window of
+//! that output is kept. The kinds of elements are unpredictable, so the usual step takes a literal
+//! and a copy without branching on them.
 
 use std::hint::select_unpredictable;
+use std::io::{self, Read};
 
+use super::hybrid::split_varint;
+use crate::scan::source::Extent;
+
+/// How far back the copies of nearly all Snappy compressors reach.
+const WINDOW_BYTES: usize = 64 << 10;
+const STEP_BYTES: usize = 128 << 10;
 /// The densest element makes 64 bytes from 3.
 const MAX_EXPANSION: usize = 22;
 /// The usual step moves this many bytes, of which later elements overwrite the excess.
 const LITERAL_BYTES: usize = 32;
 const COPY_BYTES: usize = 16;
 
-/// The length of what `packed` holds, and its elements. `None` means corrupt, here and below.
-pub(super) fn split_header(packed: &[u8]) -> Option<(usize, &[u8])> {
-    let (len, elements) = super::hybrid::split_varint(packed)?;
-    (len <= elements.len() * MAX_EXPANSION).then_some((len, elements))
+/// Decompresses Snappy through a sliding window.
+pub(super) struct SnappyReader {
+    whole: Extent,
+    rest: Extent,
+    /// Read from the file, and not yet decoded.
+    input: Vec<u8>,
+    /// The window, and after it from `served` on what is not yet read.
+    output: Vec<u8>,
+    served: usize,
+    undecoded_bytes: usize,
 }
 
-/// A page being decompressed.
-pub(super) struct Decoder<'a> {
+impl SnappyReader {
+    pub fn new(whole: Extent) -> io::Result<Self> {
+        let (mut rest, mut input) = (whole.clone(), Vec::new());
+        (&mut rest)
+            .take(STEP_BYTES as u64)
+            .read_to_end(&mut input)?;
+        let (undecoded_bytes, elements) = match input[..] {
+            [] => (0, &[][..]),
+            _ => split_varint(&input).ok_or_else(invalid)?,
+        };
+        let input = elements.to_vec();
+        Ok(Self {
+            whole,
+            rest,
+            input,
+            output: Vec::new(),
+            served: 0,
+            undecoded_bytes,
+        })
+    }
+
+    fn slide(&mut self) -> io::Result<()> {
+        let missing = STEP_BYTES.saturating_sub(self.input.len());
+        (&mut self.rest)
+            .take(missing as u64)
+            .read_to_end(&mut self.input)?;
+        self.output
+            .drain(..self.output.len().saturating_sub(WINDOW_BYTES));
+        self.served = self.output.len();
+        self.output
+            .resize(self.served + self.undecoded_bytes.min(STEP_BYTES), 0);
+        let (read, written) = Decoder::resume(&self.input, &mut self.output, self.served);
+        if read == 0 {
+            return self.decode_whole();
+        }
+        self.input.drain(..read);
+        self.output.truncate(written);
+        self.undecoded_bytes -= written - self.served;
+        Ok(())
+    }
+
+    /// The format allows a literal longer than a step, and a copy from before the window.
+    fn decode_whole(&mut self) -> io::Result<()> {
+        let mut packed = Vec::new();
+        self.whole.read_to_end(&mut packed)?;
+        let len = snap::raw::decompress_len(&packed).map_err(|_| invalid())?;
+        if len > packed.len() * MAX_EXPANSION {
+            return Err(invalid());
+        }
+        let output = snap::raw::Decoder::new().decompress_vec(&packed);
+        self.output = output.map_err(|_| invalid())?;
+        self.served = len
+            .checked_sub(std::mem::take(&mut self.undecoded_bytes))
+            .ok_or_else(invalid)?;
+        Ok(())
+    }
+}
+
+impl Read for SnappyReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.served == self.output.len() && self.undecoded_bytes > 0 {
+            self.slide()?;
+        }
+        let len = (&self.output[self.served..]).read(buffer)?;
+        self.served += len;
+        Ok(len)
+    }
+}
+
+fn invalid() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "a page is not valid Snappy")
+}
+
+/// The position in a part of a page. `None` means corrupt, here and below.
+struct Decoder<'a> {
     input: &'a [u8],
     output: &'a mut [u8],
     read: usize,
@@ -64,40 +149,17 @@ static SHORT_COPIES: [ShortCopy; 256] = {
 };
 
 impl<'a> Decoder<'a> {
-    pub fn new(elements: &'a [u8], output: &'a mut [u8]) -> Self {
-        Self {
+    /// Decodes after the first `written` bytes of the output for as long as the next element is
+    /// whole, valid and has room. Returns how far it got in the elements and in the output.
+    fn resume(elements: &'a [u8], output: &'a mut [u8], written: usize) -> (usize, usize) {
+        let mut page = Self {
             input: elements,
             output,
             read: 0,
-            written: 0,
-        }
-    }
-
-    /// Decodes after the first `written` bytes of the output for as long as the next element is
-    /// whole, valid and has room. Returns how far it got in the elements and in the output.
-    pub fn resume(elements: &'a [u8], output: &'a mut [u8], written: usize) -> (usize, usize) {
-        let mut page = Self {
             written,
-            ..Self::new(elements, output)
         };
         while page.advance() == Some(true) {}
         (page.read, page.written)
-    }
-
-    /// Fills the whole output.
-    pub fn finish(self) -> Option<()> {
-        // A copy on the stack, whose fields the compiler keeps in registers.
-        let mut page = Self { ..self };
-        while page.advance()? {}
-        (page.written == page.output.len()).then_some(())
-    }
-
-    /// Fills both outputs.
-    pub fn finish_with(self, other: Self) -> Option<()> {
-        let (mut one, mut other) = (Self { ..self }, Self { ..other });
-        while one.advance()? && other.advance()? {}
-        Self { ..one }.finish()?;
-        Self { ..other }.finish()
     }
 
     /// Returns whether there was any input left.

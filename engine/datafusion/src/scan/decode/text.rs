@@ -13,8 +13,7 @@ use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::hybrid::Hybrid;
-use super::pages::Pages;
-use crate::scan::file::corrupt;
+use crate::scan::error::corrupt;
 
 /// A value up to this long is copied with a move of fixed size, which needs no call.
 const SHORT_BYTES: usize = 32;
@@ -22,7 +21,7 @@ const SHORT_BYTES: usize = 32;
 const MAX_BATCH_BYTES: usize = 1280 << 10;
 
 pub(super) struct TextDecoder {
-    pages: Pages,
+    pages: Box<dyn PageReader>,
     optional: bool,
     utf8: bool,
     usual_bytes: usize,
@@ -66,7 +65,7 @@ impl TextDecoder {
 
     /// Batches are expected to hold `usual_bytes`, and end once they hold `max_bytes`.
     pub fn new(
-        pages: Pages,
+        pages: Box<dyn PageReader>,
         chunk: &ColumnChunkMetaData,
         data_type: &DataType,
         usual_bytes: usize,

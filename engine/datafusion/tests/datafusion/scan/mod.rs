@@ -4,6 +4,7 @@ mod bounds;
 mod damage;
 mod planning;
 mod values;
+mod writers;
 
 use std::fs::File;
 use std::path::PathBuf;

@@ -4,13 +4,13 @@ use datafusion::arrow::array::{Array, AsArray, GenericListArray, OffsetSizeTrait
 use datafusion::arrow::datatypes::DataType;
 
 /// What readers and writers aim to hold at once.
-pub(crate) const PIECE_BYTES: usize = 512 << 10;
+pub const PIECE_BYTES: usize = 512 << 10;
 
 /// The most rows that a reader puts in a batch.
-pub(crate) const PIECE_ROWS: usize = 8192;
+pub const PIECE_ROWS: usize = 8192;
 
 /// Slices of `batch` in order, each a single row or at most [`PIECE_BYTES`].
-pub(crate) fn pieces(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> {
+pub fn pieces(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> {
     let mut start = 0;
     std::iter::from_fn(move || {
         let mut rows = (batch.num_rows() - start).min(PIECE_ROWS);

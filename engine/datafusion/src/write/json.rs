@@ -1,6 +1,5 @@
 //! JSON Lines: an object a row, with every key present.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, AsArray, PrimitiveArray, RecordBatch};
@@ -12,7 +11,7 @@ use datafusion::arrow::json::writer::{self, EncoderFactory, EncoderOptions, Null
 use datafusion::arrow::json::{LineDelimitedWriter, WriterBuilder};
 use serde::Serialize;
 
-use super::{Encoder, Stream, Written};
+use super::encoder::{Encoder, Stream, Written};
 
 pub(super) struct JsonLines(LineDelimitedWriter<Stream>);
 
@@ -34,7 +33,7 @@ impl Encoder for JsonLines {
 
     fn finish(mut self: Box<Self>) -> Written {
         self.0.finish()?;
-        Ok(self.0.get_mut().flush()?)
+        self.0.into_inner().finish()
     }
 }
 
