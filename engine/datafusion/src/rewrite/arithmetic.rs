@@ -22,6 +22,8 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use num_traits::ops::overflowing::{OverflowingAdd, OverflowingMul, OverflowingSub};
 
+use super::map_keeping_names;
+
 #[derive(Debug, PartialEq)]
 pub(super) enum CheckArithmetic {
     OfConstants,
@@ -59,7 +61,7 @@ impl OptimizerRule for CheckArithmetic {
             return Ok(Transformed::no(node));
         }
         let schema = merge_schema(&node.inputs());
-        node.map_expressions(|expr| {
+        map_keeping_names(node, |expr| {
             expr.transform_down(|expr| match is_candidate(&expr) {
                 true => Ok(checked(expr, &schema)),
                 false => Ok(Transformed::no(expr)),

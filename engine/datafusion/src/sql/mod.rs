@@ -11,6 +11,7 @@
 
 mod build;
 mod clauses;
+mod column_names;
 mod limits;
 mod named_windows;
 mod pass;
@@ -93,6 +94,7 @@ async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalP
         match state.statement_to_plan(statement.clone()).await {
             Ok(plan) => break plan,
             Err(error) if spelling::correct(&mut statement, &error, &mut respelled)? => {}
+            Err(error) if column_names::correct(&mut statement, &error)? => {}
             Err(error) => return Err(refuse::by_name(error, &mut statement)),
         }
     };

@@ -31,6 +31,11 @@ const DIFFERENCES: &[(&str, &str, &[u32])] = &[
         "sliding sum(DISTINCT) takes every number, where DataFusion takes only BIGINT",
         &[5992, 5997, 6002],
     ),
+    (
+        "order.slt",
+        "a sum of bytes that overflows is an error, where DataFusion wraps it",
+        &[1870],
+    ),
 ];
 
 static CRATE: LazyLock<PathBuf> = LazyLock::new(|| {
