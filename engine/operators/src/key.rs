@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, make_array};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, make_array};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{
     ArrowNativeTypeOp, ArrowPrimitiveType, DataType, Float16Type, Float32Type, Float64Type,
@@ -64,4 +64,10 @@ fn canonical_floats<T: ArrowPrimitiveType>(array: &ArrayRef, nan: T::Native) -> 
         Some(_) => value,
     };
     Arc::new(array.as_primitive::<T>().unary::<_, T>(rewrite))
+}
+
+/// Whether [`canonical`] can change values of this type.
+pub(crate) fn holds_floats(data_type: &DataType) -> bool {
+    let children = ArrayData::new_empty(data_type).into_parts().5;
+    data_type.is_floating() || children.iter().any(|data| holds_floats(data.data_type()))
 }

@@ -7,10 +7,17 @@
 
 mod error;
 mod flat;
+mod fold;
+mod foreign;
+mod function;
+mod hash;
 mod key;
+mod ordinal;
+mod percentile;
 mod sort;
 mod spool;
 pub mod window;
+mod workers;
 
 pub use error::{Error, Result};
 pub use key::{SortKey, canonical};

@@ -54,6 +54,65 @@ impl<'a> Column<'a> {
         }
     }
 
+    /// Copies the values of `rows` end to end, for a column whose values have one width.
+    pub(super) fn copy_uniform(&self, rows: &[u32], to: &mut [u8]) {
+        fn copy<const WIDTH: usize>(from: &[u8], rows: &[u32], to: &mut [u8]) {
+            let from = from.as_chunks::<WIDTH>().0;
+            for (to, &row) in to.as_chunks_mut().0.iter_mut().zip(rows) {
+                *to = from[row as usize];
+            }
+        }
+        match self.width() {
+            Some(1) => copy::<1>(self.bytes, rows, to),
+            Some(2) => copy::<2>(self.bytes, rows, to),
+            Some(4) => copy::<4>(self.bytes, rows, to),
+            Some(8) => copy::<8>(self.bytes, rows, to),
+            Some(16) => copy::<16>(self.bytes, rows, to),
+            Some(32) => copy::<32>(self.bytes, rows, to),
+            _ => self.copy_varying(rows, to),
+        }
+    }
+
+    /// Copies the values of `rows` end to end.
+    pub(super) fn copy_varying(&self, rows: &[u32], to: &mut [u8]) {
+        let mut end = 0;
+        for &row in rows {
+            end += self.copy_value(row as usize, &mut to[end..]);
+        }
+    }
+
+    /// Copies a value to the start of `to` and returns its length. Later bytes of `to` may change.
+    #[inline]
+    pub(super) fn copy_value(&self, row: usize, to: &mut [u8]) -> usize {
+        // A short value is copied with the bytes behind it, which the next value overwrites: a copy
+        // of constant length has no branch on the length to mispredict.
+        const SHORT: usize = 48;
+        let span = self.span(row..row + 1);
+        let from = &self.bytes[span.start..];
+        match (from.first_chunk::<SHORT>(), to.first_chunk_mut()) {
+            (Some(from), Some(to)) if span.len() <= SHORT => *to = *from,
+            _ => to[..span.len()].copy_from_slice(&from[..span.len()]),
+        }
+        span.len()
+    }
+
+    /// The column of only these rows.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let valid = self.valid.map(|valid| &valid[rows.clone()]);
+        let (extents, bytes) = match self.extents {
+            Extents::Uniform(_) => (self.extents, &self.bytes[self.span(rows)]),
+            Extents::Offsets(offsets) => (
+                Extents::Offsets(&offsets[rows.start..=rows.end]),
+                self.bytes,
+            ),
+        };
+        Self {
+            valid,
+            extents,
+            bytes,
+        }
+    }
+
     /// What a row costs beside its value.
     pub fn overhead_bytes(&self) -> usize {
         let offset = self.width().map_or(size_of::<u32>(), |_| 0);
@@ -94,6 +153,37 @@ pub(crate) trait Columns {
             }
         }
         rows.start..fits
+    }
+}
+
+/// Columns borrowed from any sources.
+pub(crate) struct View<'a> {
+    pub columns: Vec<Column<'a>>,
+    pub rows: usize,
+}
+
+impl<'a> View<'a> {
+    /// Some consecutive columns and rows of `source`.
+    pub fn of(source: &'a impl Columns, columns: Range<usize>, rows: Range<usize>) -> Self {
+        let slice = |index| source.column(index).slice(rows.clone());
+        Self {
+            columns: columns.map(slice).collect(),
+            rows: rows.len(),
+        }
+    }
+}
+
+impl Columns for View<'_> {
+    fn row_count(&self) -> usize {
+        self.rows
+    }
+
+    fn column_count(&self) -> usize {
+        self.columns.len()
+    }
+
+    fn column(&self, index: usize) -> Column<'_> {
+        self.columns[index]
     }
 }
 

@@ -134,20 +134,10 @@ impl<'a> Lookup<'a> {
     }
 
     fn gather_varying(&self, rows: Positions, slot: ColumnSlot) {
-        // A short value is copied with the bytes behind it, which the next value overwrites: a copy
-        // of constant length has no branch on the length to mispredict.
-        const SHORT: usize = 48;
         let mut end = 0;
         slot.offsets[0] = 0;
         for (offset, (source, row)) in slot.offsets[1..].iter_mut().zip(rows.iter()) {
-            let column = &self.columns[source];
-            let span = column.span(row..row + 1);
-            let (from, to) = (&column.bytes[span.start..], &mut slot.bytes[end..]);
-            match (from.first_chunk::<SHORT>(), to.first_chunk_mut()) {
-                (Some(from), Some(to)) if span.len() <= SHORT => *to = *from,
-                _ => to[..span.len()].copy_from_slice(&from[..span.len()]),
-            }
-            end += span.len();
+            end += self.columns[source].copy_value(row, &mut slot.bytes[end..]);
             *offset = end as u32;
         }
     }

@@ -1,11 +1,12 @@
 //! Turns the batches of one schema into flat columns and back.
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use super::Table;
 use super::codec::{Codec, FlatBatch};
 use super::weight::flat_bytes;
+use super::{Columns, Table};
+use crate::key::holds_floats;
 use crate::{Error, Result, SortKey, canonical};
 
 /// Larger batches are flattened piece by piece, since flattening may copy.
@@ -33,6 +34,13 @@ impl Layout {
     pub fn new(schema: SchemaRef) -> Result<Self> {
         let all: Vec<_> = (0..schema.fields().len()).collect();
         Self::keeping(schema, &all)
+    }
+
+    /// A layout of unnamed columns that may hold NULLs.
+    pub fn of_types<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Result<Self> {
+        let field = |data_type: &DataType| Field::new("", data_type.clone(), true);
+        let fields: Vec<_> = types.into_iter().map(field).collect();
+        Self::new(Schema::new(fields).into())
     }
 
     /// A layout of only these columns of the input.
@@ -75,6 +83,17 @@ impl Layout {
             Some(index) => Ok(index),
             None => self.push_column(column),
         }
+    }
+
+    /// The index of a flat column in which equal values of an input column have equal bytes, as
+    /// hashing needs. It is the kept column unless that holds floats.
+    pub fn store_key(&mut self, column: usize) -> Result<usize> {
+        if !holds_floats(self.input.field(column).data_type()) {
+            return self.store(column);
+        }
+        let index = self.push_column(column)?;
+        self.columns[index].canonical = true;
+        Ok(index)
     }
 
     /// Adds a flat column whose bytes ascend in the order of `key`, and returns its index.
@@ -132,14 +151,26 @@ impl Layout {
             self.flatten(&batch.slice(0, rows / 2), consume)?;
             return self.flatten(&batch.slice(rows / 2, rows - rows / 2), consume);
         }
-        let flatten = |source: &Source| match batch.column(source.column) {
+        consume(&self.flatten_arrays(batch.columns(), rows)?)
+    }
+
+    /// Flattens the input's columns in one piece. The caller has checked their types and size.
+    pub fn flatten_arrays(&self, arrays: &[ArrayRef], rows: usize) -> Result<FlatBatch> {
+        let flatten = |source: &Source| match &arrays[source.column] {
             array if source.canonical => source.codec.flatten(&canonical(array)?),
             array => source.codec.flatten(array),
         };
-        consume(&FlatBatch {
+        Ok(FlatBatch {
             arrays: self.columns.iter().map(flatten).collect::<Result<_>>()?,
             rows,
         })
+    }
+
+    /// Makes a batch of a copy of the first columns of `source`.
+    pub fn restore_copy(&self, source: &impl Columns) -> Result<RecordBatch> {
+        let mut table = Table::new(self.output.fields().len());
+        table.append(source, 0..source.row_count());
+        self.restore(table)
     }
 
     /// Makes a batch of the table's first columns.

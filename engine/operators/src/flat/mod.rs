@@ -17,9 +17,11 @@ mod table;
 mod weight;
 mod writer;
 
-pub(crate) use column::{Column, Columns, Extents, warm};
+pub(crate) use codec::FlatBatch;
+pub(crate) use column::{Column, Columns, Extents, View, warm};
 pub(crate) use gather::{Gather, Lookup, Positions};
 pub(crate) use layout::Layout;
 pub(crate) use page::{PAGE_ROWS, Page, StoredPage};
 pub(crate) use table::Table;
+pub(crate) use weight::flat_bytes;
 pub(crate) use writer::PageWriter;

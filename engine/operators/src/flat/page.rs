@@ -62,24 +62,36 @@ impl StoredPage {
 
     /// Copies consecutive rows into a new page.
     pub fn copy(pool: &Pool, source: &impl Columns, rows: Range<usize>) -> Result<Self> {
+        Self::concat(pool, source, std::slice::from_ref(&rows))
+    }
+
+    /// Copies several ranges of rows, one after another, into a new page.
+    pub fn concat(pool: &Pool, source: &impl Columns, ranges: &[Range<usize>]) -> Result<Self> {
+        let ranges = || ranges.iter().cloned();
         let shape = |column: Column| Shape {
             nullable: column.valid.is_some(),
             width: column.width(),
-            value_bytes: column.span(rows.clone()).len(),
+            value_bytes: ranges().map(|rows| column.span(rows).len()).sum(),
         };
         let shapes: Vec<_> = source.columns().map(shape).collect();
-        let mut draft = Draft::new(pool, rows.len(), &shapes)?;
+        let mut draft = Draft::new(pool, ranges().map(|rows| rows.len()).sum(), &shapes)?;
         for (index, column) in source.columns().enumerate() {
-            let (slot, span) = (draft.slot(index), column.span(rows.clone()));
-            if let Extents::Offsets(offsets) = column.extents {
-                for (to, from) in slot.offsets.iter_mut().zip(&offsets[rows.start..]) {
-                    *to = from - span.start as u32;
+            let slot = draft.slot(index);
+            let (mut row, mut byte) = (0, 0);
+            for rows in ranges() {
+                let span = column.span(rows.clone());
+                if let Extents::Offsets(offsets) = column.extents {
+                    let from = &offsets[rows.start..=rows.end];
+                    for (to, from) in slot.offsets[row..].iter_mut().zip(from) {
+                        *to = from - span.start as u32 + byte as u32;
+                    }
                 }
+                if let Some(valid) = column.valid {
+                    slot.valid[row..][..rows.len()].copy_from_slice(&valid[rows.clone()]);
+                }
+                slot.bytes[byte..][..span.len()].copy_from_slice(&column.bytes[span.clone()]);
+                (row, byte) = (row + rows.len(), byte + span.len());
             }
-            if let Some(valid) = column.valid {
-                slot.valid.copy_from_slice(&valid[rows.clone()]);
-            }
-            slot.bytes.copy_from_slice(&column.bytes[span]);
         }
         Ok(draft.finish())
     }

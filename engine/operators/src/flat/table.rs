@@ -66,6 +66,34 @@ impl ColumnBuffer {
         }
         self.bytes.extend_from_slice(&source.bytes[span]);
     }
+
+    /// Appends the named rows of `source` to the `len` rows held.
+    fn append_selected(&mut self, len: usize, source: Column, rows: &[u32]) {
+        if let Some(valid) = source.valid {
+            self.valid.resize(len, 1);
+            self.valid
+                .extend(rows.iter().map(|&row| valid[row as usize]));
+        } else if !self.valid.is_empty() {
+            self.valid.resize(len + rows.len(), 1);
+        }
+
+        let start = self.bytes.len();
+        let stays_uniform = |&width: &usize| len == 0 || self.view().width() == Some(width);
+        if let Some(width) = source.width().filter(stays_uniform) {
+            self.width = width;
+            self.bytes.resize(start + width * rows.len(), 0);
+            source.copy_uniform(rows, &mut self.bytes[start..]);
+        } else {
+            self.spell_out_offsets(len);
+            let mut end = start;
+            self.offsets.extend(rows.iter().map(|&row| {
+                end += source.span(row as usize..row as usize + 1).len();
+                end as u32
+            }));
+            self.bytes.resize(end, 0);
+            source.copy_varying(rows, &mut self.bytes[start..]);
+        }
+    }
 }
 
 /// Growable flat columns. Callers keep a table far below the 2 GiB that its offsets can address.
@@ -87,6 +115,17 @@ impl Table {
         }
         for (buffer, column) in self.buffers.iter_mut().zip(source.columns()) {
             buffer.append(self.rows, column, rows.clone());
+        }
+        self.rows += rows.len();
+    }
+
+    /// Appends the named rows of the first columns of `source`, in the order given.
+    pub fn append_selected(&mut self, source: &impl Columns, rows: &[u32]) {
+        if rows.is_empty() {
+            return;
+        }
+        for (buffer, column) in self.buffers.iter_mut().zip(source.columns()) {
+            buffer.append_selected(self.rows, column, rows);
         }
         self.rows += rows.len();
     }

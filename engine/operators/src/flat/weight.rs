@@ -10,7 +10,7 @@ use arrow::datatypes::DataType;
 const OTHER_ROW_BYTES: usize = 32;
 
 /// An estimate, exact for strings and numbers.
-pub(super) fn flat_bytes(array: &dyn Array) -> usize {
+pub(crate) fn flat_bytes(array: &dyn Array) -> usize {
     let view_bytes = |views: &[u128]| views.iter().map(|&view| view as u32 as usize).sum();
     match array.data_type() {
         DataType::Utf8 => extent(array.as_string::<i32>().offsets()).1,

@@ -9,9 +9,9 @@ use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 
-use super::ordinal::value_type;
 use crate::Result;
 use crate::key::canonical;
+use crate::ordinal::value_type;
 
 pub(super) struct Codec {
     value_type: DataType,

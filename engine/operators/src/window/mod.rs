@@ -8,11 +8,8 @@ mod arrival;
 mod bounds;
 mod bytes;
 mod call;
-mod fold;
-mod foreign;
 mod frame;
 mod offline;
-mod ordinal;
 mod plan;
 mod results;
 mod run;
@@ -27,14 +24,15 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use spillring::{Pool, Share};
 
-pub use self::call::{Call, Function};
-pub use self::foreign::{Accumulator, Aggregate};
+pub use self::call::Call;
 pub use self::frame::{Bound, Frame, Offset};
 use self::plan::{Folding, Plan, Planner};
 pub use self::run::{WindowMetrics, Windowed};
 pub use self::strategy::Strategy;
 use self::tape::SPOOL_PAGES;
 pub use self::totals::Totals;
+pub use crate::foreign::{Accumulator, Aggregate};
+pub use crate::function::Function;
 use crate::{Error, Result, SortKey};
 
 /// What the runtime rounds a pinned block up to.

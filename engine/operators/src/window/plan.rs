@@ -8,15 +8,15 @@ use arrow::datatypes::{DataType, Field, SchemaRef};
 
 use super::bounds::{FramePlan, Frames, Motion};
 use super::bytes::Codec;
-use super::fold::{self, Count, Fold, Rank, Summation, Total, WithFold};
 use super::offline::{Distinct, Offline, Percentile, Solver, Tally};
-use super::ordinal::{Ordinal, Wide, decimal_digits, value_type};
 use super::strategy::{
     Borrowed, Champion, Evaluator, FrameSize, Inputs, Lookup, Pick, Ranker, Ranking, Refolding,
     Running, Sliding,
 };
 use super::tape::{SPOOL_PAGES, Space};
 use super::{Aggregate, Bound, Call, Frame, Function, Strategy};
+use crate::fold::{self, Count, Fold, Rank, Summation, Total, WithFold};
+use crate::ordinal::{Ordinal, Wide, decimal_digits, value_type};
 use crate::{Error, Result, SortKey};
 
 type Open = dyn Fn(&Space) -> Result<Box<dyn Evaluator>> + Send + Sync;

@@ -6,8 +6,8 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::Schema;
 
-use super::fold::{self, Fold, WithFold};
 use super::{Call, arrival};
+use crate::fold::{self, Fold, WithFold};
 use crate::{Error, Result};
 
 /// One state for each partition and call, with the results that a [`Window`](super::Window) gives

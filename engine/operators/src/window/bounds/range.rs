@@ -11,9 +11,9 @@ use super::edge::{Direction, Side};
 use super::shift::{Linear, Shift, ShiftPlan, interval_ordinal};
 use super::{Edge, Step};
 use crate::key::canonical;
+use crate::ordinal::{self, Ordinal, Wide, value_type};
 use crate::window::Offset;
 use crate::window::arrival::Arrival;
-use crate::window::ordinal::{self, Ordinal, Wide, value_type};
 use crate::window::tape::{Reader, Space, Tape};
 use crate::{Error, Result, SortKey};
 

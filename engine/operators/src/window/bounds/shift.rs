@@ -6,8 +6,8 @@ use arrow::datatypes::{DataType, IntervalMonthDayNano, TimeUnit, i256};
 
 use super::calendar::Calendar;
 use super::edge::{Direction, Side};
+use crate::ordinal::{self, Ordinal, Wide, decimal_digits};
 use crate::window::Offset;
-use crate::window::ordinal::{self, Ordinal, Wide, decimal_digits};
 use crate::{Error, Result};
 
 pub(super) const NANOS_PER_DAY: i128 = 86_400_000_000_000;

@@ -13,9 +13,9 @@ use super::firsts::{Move, Moves, Visit, firsts};
 use super::ledger::Ledger;
 use super::{Solver, Span, changes};
 use crate::Result;
+use crate::fold::{Count, ExactSum, FloatSum, Fold};
+use crate::ordinal::{self, Ordinal, floats};
 use crate::window::bytes::Codec;
-use crate::window::fold::{Count, ExactSum, FloatSum, Fold};
-use crate::window::ordinal::{self, Ordinal, floats};
 use crate::window::tape::{Reader, Space, Tape};
 
 /// A fold whose rows can be taken out again exactly.

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, i256};
 use super::select::{Question, select};
 use super::{Solver, Span};
 use crate::Result;
-use crate::window::ordinal::{self, Ordinal, validity};
+use crate::ordinal::{self, Ordinal, validity};
 use crate::window::tape::{Reader, Space, Tape};
 
 pub(in crate::window) struct Percentile<K> {

@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{PARTS, WORKING_PAGES, changes, merge, parts};
 use crate::Result;
-use crate::window::ordinal::Ordinal;
+use crate::ordinal::Ordinal;
 use crate::window::tape::{Reader, Space, Tape};
 
 const SAMPLES_PER_PART: u64 = 24;

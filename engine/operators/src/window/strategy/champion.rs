@@ -18,12 +18,12 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use super::contenders::{ABSENT, Contenders};
 use super::{Evaluator, Inputs};
 use crate::Result;
+use crate::fold::Rank;
+use crate::ordinal::validity;
 use crate::spool::Spool;
 use crate::window::arrival::{Arrival, UNKNOWN};
 use crate::window::bounds::{Frames, Motion};
 use crate::window::bytes::{Codec, Encoded};
-use crate::window::fold::Rank;
-use crate::window::ordinal::validity;
 use crate::window::tape::Space;
 
 const NO_CHAMPION: u32 = u32::MAX;

@@ -7,7 +7,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::Result;
-use crate::window::fold::Rank;
+use crate::fold::Rank;
 use crate::window::tape::{Reader, Space, Tape};
 
 /// The score of a row that is NULL or filtered out. Every value's is greater.

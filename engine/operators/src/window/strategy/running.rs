@@ -4,9 +4,9 @@ use arrow::array::ArrayRef;
 
 use super::{Evaluator, Inputs};
 use crate::Result;
+use crate::fold::Fold;
 use crate::window::arrival::Arrival;
 use crate::window::bounds::Frames;
-use crate::window::fold::Fold;
 use crate::window::tape::{Reader, Space, Tape, pieces};
 
 /// The rows of an aggregate, as its fold stores them.

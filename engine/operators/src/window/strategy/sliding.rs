@@ -11,9 +11,9 @@ use super::running::Leaves;
 use super::tree::Tree;
 use super::{Evaluator, Inputs};
 use crate::Result;
+use crate::fold::Fold;
 use crate::window::arrival::Arrival;
 use crate::window::bounds::{Frames, Spans};
-use crate::window::fold::Fold;
 use crate::window::tape::{Reader, Space};
 
 pub(in crate::window) struct Sliding<F: Fold> {

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::running::Leaves;
 use crate::Result;
-use crate::window::fold::Fold;
+use crate::fold::Fold;
 use crate::window::tape::{Reader, Space, Tape, pieces};
 
 /// A level, and consecutive nodes of it.

@@ -7,15 +7,15 @@ use arrow::datatypes::{DataType, i256};
 use bytemuck::Pod;
 
 use super::{Fold, Total};
-use crate::window::ordinal::{self, Ordinal, Wide, decimal_digits, validity};
+use crate::ordinal::{self, Ordinal, Wide, decimal_digits, validity};
 use crate::{Error, Result};
 
-pub(in crate::window) type NarrowSum = ExactSum<i128, 4>;
-pub(in crate::window) type WideSum = ExactSum<Wide, 6>;
+pub(crate) type NarrowSum = ExactSum<i128, 4>;
+pub(crate) type WideSum = ExactSum<Wide, 6>;
 
 /// Its state is `N` words: the sum in two's complement, least word first, and last the count.
 #[derive(Clone)]
-pub(in crate::window) struct ExactSum<K, const N: usize> {
+pub(crate) struct ExactSum<K, const N: usize> {
     total: Total,
     result_type: DataType,
     least: K,
@@ -26,7 +26,7 @@ pub(in crate::window) struct ExactSum<K, const N: usize> {
 
 pub(super) fn overflow(result_type: &DataType) -> Error {
     Error::Overflow(format!(
-        "a window's sum or average overflows {result_type}: cast its argument to a wider type"
+        "a sum or average overflows {result_type}: cast its argument to a wider type"
     ))
 }
 

@@ -7,7 +7,10 @@ use arrow::datatypes::DataType;
 
 use crate::Result;
 
-/// An aggregate whose partial states can be merged, and do not grow with their rows.
+/// An aggregate of the caller's.
+///
+/// A window needs partial states that can be merged, and that do not grow with their rows. An
+/// aggregation asks for neither: it gives each group's rows to one accumulator.
 pub trait Aggregate: Debug + Send + Sync {
     /// The type of its result.
     fn result_type(&self) -> DataType;
@@ -23,6 +26,11 @@ pub trait Accumulator: Send {
 
     /// Adds states, given as the concatenated results of [`state`](Self::state).
     fn merge(&mut self, states: &[ArrayRef]) -> Result<()>;
+
+    /// The memory that the state holds. An aggregation counts it against its share.
+    fn size_bytes(&self) -> usize {
+        0
+    }
 
     /// The state, as arrays of one row, whose types are the same on every call.
     fn state(self: Box<Self>) -> Result<Vec<ArrayRef>>;

@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 
 use super::{Fold, Rank};
 use crate::Result;
-use crate::window::ordinal::{self, Ordinal, validity};
+use crate::ordinal::{self, Ordinal, validity};
 
 /// The greatest ordinal. The least is the greatest of the negated ones.
 #[derive(Clone)]

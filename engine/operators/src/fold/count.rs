@@ -9,7 +9,7 @@ use super::Fold;
 use crate::Result;
 
 #[derive(Clone)]
-pub(in crate::window) struct Count;
+pub(crate) struct Count;
 
 impl Fold for Count {
     type Leaf = u8;

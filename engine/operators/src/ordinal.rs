@@ -17,7 +17,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::Result;
 
-pub(super) trait Ordinal: Pod + Ord + Send + Sync {
+pub(crate) trait Ordinal: Pod + Ord + Send + Sync {
     const MIN: Self;
     const MAX: Self;
 
@@ -80,7 +80,7 @@ native_ordinal!(i128);
 /// An `i256` that can live in a block.
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Wide {
+pub(crate) struct Wide {
     low: u128,
     high: i128,
 }
@@ -119,7 +119,7 @@ impl Ordinal for Wide {
 
 /// The narrowest [`Ordinal`] for a type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Width {
+pub(crate) enum Width {
     Bits64,
     Bits128,
     Bits256,
@@ -140,7 +140,7 @@ impl Width {
 }
 
 /// The type of a column's values, whatever their encoding.
-pub(super) fn value_type(data_type: &DataType) -> &DataType {
+pub(crate) fn value_type(data_type: &DataType) -> &DataType {
     match data_type {
         DataType::Dictionary(_, values) => value_type(values),
         DataType::RunEndEncoded(_, values) => value_type(values.data_type()),
@@ -148,7 +148,7 @@ pub(super) fn value_type(data_type: &DataType) -> &DataType {
     }
 }
 
-pub(super) fn decimal_digits(data_type: &DataType) -> Option<(u8, i8)> {
+pub(crate) fn decimal_digits(data_type: &DataType) -> Option<(u8, i8)> {
     match *data_type {
         DataType::Decimal32(precision, scale)
         | DataType::Decimal64(precision, scale)
@@ -160,13 +160,13 @@ pub(super) fn decimal_digits(data_type: &DataType) -> Option<(u8, i8)> {
 
 /// Every NaN becomes the same, greatest, integer.
 #[inline]
-pub(super) fn from_float(value: f64) -> i64 {
+pub(crate) fn from_float(value: f64) -> i64 {
     let value = if value.is_nan() { f64::NAN } else { value };
     flip_if_negative(value.to_bits() as i64)
 }
 
 #[inline]
-pub(super) fn to_float(ordinal: i64) -> f64 {
+pub(crate) fn to_float(ordinal: i64) -> f64 {
     f64::from_bits(flip_if_negative(ordinal) as u64)
 }
 
@@ -175,14 +175,14 @@ fn flip_if_negative(bits: i64) -> i64 {
     bits ^ ((bits >> 63) & i64::MAX)
 }
 
-pub(super) fn floats(array: &dyn Array) -> Result<Float64Array> {
+pub(crate) fn floats(array: &dyn Array) -> Result<Float64Array> {
     Ok(cast(array, &DataType::Float64)?
         .as_primitive::<Float64Type>()
         .clone())
 }
 
 /// The ordinals of an array whose type has a [`Width`] of at most `K`. Those of NULLs are arbitrary.
-pub(super) fn load<K: Ordinal>(array: &dyn Array) -> Result<Vec<K>> {
+pub(crate) fn load<K: Ordinal>(array: &dyn Array) -> Result<Vec<K>> {
     fn widened<T: ArrowNativeType + Into<i128>, K: Ordinal>(data: &ArrayData) -> Vec<K> {
         let values = &data.buffer::<T>(0)[..data.len()];
         values
@@ -234,7 +234,7 @@ pub(super) fn load<K: Ordinal>(array: &dyn Array) -> Result<Vec<K>> {
 }
 
 /// The inverse of [`load`], for ordinals that fit `data_type`.
-pub(super) fn store<K: Ordinal>(
+pub(crate) fn store<K: Ordinal>(
     ordinals: impl ExactSizeIterator<Item = K>,
     nulls: Option<NullBuffer>,
     data_type: &DataType,
@@ -271,7 +271,7 @@ pub(super) fn store<K: Ordinal>(
 
 /// The validity of one result for each item.
 #[inline]
-pub(super) fn validity<T>(items: &[T], is_valid: impl Fn(&T) -> bool) -> Option<NullBuffer> {
+pub(crate) fn validity<T>(items: &[T], is_valid: impl Fn(&T) -> bool) -> Option<NullBuffer> {
     if items.iter().all(&is_valid) {
         return None;
     }

@@ -1,4 +1,5 @@
-//! Aggregates with a small fixed state. Each is one [`Fold`], which every strategy shares.
+//! Aggregates with a small fixed state. Each is one [`Fold`], which the window and the
+//! aggregation share.
 //!
 //! Nothing is ever subtracted from a state: that would be wrong for ever after a NaN, or after one
 //! huge value.
@@ -17,18 +18,18 @@ use arrow::datatypes::{DataType, Schema};
 use bytemuck::Pod;
 
 use self::bits::{AND, Bits, OR, XOR};
-pub(super) use self::count::Count;
-pub(super) use self::exact::{ExactSum, NarrowSum, WideSum};
+pub(crate) use self::count::Count;
+pub(crate) use self::exact::{ExactSum, NarrowSum, WideSum};
 use self::extreme::Extreme;
-pub(super) use self::float::FloatSum;
+pub(crate) use self::float::FloatSum;
 use self::interval::IntervalSum;
 use self::moments::{CoMoments, Moments, Pairing, Spread};
-use super::Function;
-use super::ordinal::{Wide, Width, value_type};
 use crate::Result;
+use crate::function::Function;
+use crate::ordinal::{Wide, Width, value_type};
 
 /// An associative way to reduce rows to a state.
-pub(super) trait Fold: Clone + Send + Sync + 'static {
+pub(crate) trait Fold: Clone + Send + Sync + 'static {
     /// What is stored of each row.
     type Leaf: Pod + Send + Sync;
     type State: Pod + Send + Sync;
@@ -74,7 +75,7 @@ pub(super) trait Fold: Clone + Send + Sync + 'static {
 }
 
 /// Code that is generic over the fold, for [`dispatch`] to call.
-pub(super) trait WithFold {
+pub(crate) trait WithFold {
     type Output;
 
     fn with<F: Fold>(self, fold: F) -> Self::Output;
@@ -82,19 +83,19 @@ pub(super) trait WithFold {
 
 /// Whether a sum is divided by its count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Total {
+pub(crate) enum Total {
     Sum,
     Average,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Rank {
+pub(crate) enum Rank {
     Least,
     Greatest,
 }
 
 /// Calls `user` with the fold of a function, if it has one for the types of its arguments.
-pub(super) fn dispatch<W: WithFold>(
+pub(crate) fn dispatch<W: WithFold>(
     function: &Function,
     schema: &Schema,
     user: W,
@@ -134,7 +135,7 @@ pub(super) fn dispatch<W: WithFold>(
 }
 
 /// The fold of a sum or an average.
-pub(super) enum Summation {
+pub(crate) enum Summation {
     Float(FloatSum),
     Narrow(NarrowSum),
     Wide(WideSum),

@@ -8,12 +8,12 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Fold, Total};
 use crate::Result;
-use crate::window::ordinal::{floats, validity};
+use crate::ordinal::{floats, validity};
 
 /// A float or nothing, in eight bytes: one NaN stands for nothing, and another for every real NaN.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub(in crate::window) struct MaybeFloat(u64);
+pub(crate) struct MaybeFloat(u64);
 
 impl MaybeFloat {
     pub(super) const NONE: Self = Self(u64::MAX);
@@ -41,7 +41,7 @@ pub(super) fn results<S>(
 }
 
 #[derive(Clone)]
-pub(in crate::window) struct FloatSum(pub Total);
+pub(crate) struct FloatSum(pub Total);
 
 impl Fold for FloatSum {
     type Leaf = MaybeFloat;

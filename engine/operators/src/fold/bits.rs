@@ -5,7 +5,7 @@ use arrow::datatypes::DataType;
 
 use super::Fold;
 use crate::Result;
-use crate::window::ordinal::{self, validity};
+use crate::ordinal::{self, validity};
 
 pub(super) const AND: u8 = 0;
 pub(super) const OR: u8 = 1;
