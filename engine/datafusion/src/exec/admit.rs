@@ -3,13 +3,12 @@
 //! Operators that were admitted one by one could each hold memory while they wait for another's.
 //! So the root of the plan asks for everything, and passes the pools down in the `TaskContext`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, Statistics, exec_datafusion_err};
+use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -19,49 +18,21 @@ use datafusion::physical_plan::{
 };
 use futures::{TryStreamExt, stream};
 use parking_lot::Mutex;
-use spillring::{Pool, Runtime, Share};
-use tokio::sync::OnceCell;
+use spillring::{Pool, Runtime};
+use tokio::sync::{OnceCell, watch};
 
-use super::job::as_stage;
-use super::{Expression, Plan, to_host};
+use super::job::{Running, as_stage};
+use super::lease::{Admitted, Demand, Leases, Runs, Seat, runtime_of};
+use super::shared::{Rendezvous, SharedSeat, SharedStates};
+use super::{Expression, Plan};
 use crate::host;
-
-/// Names the memory of one partition of one operator. It survives rewrites of the plan.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Seat {
-    operator: u64,
-    partition: usize,
-}
-
-impl Seat {
-    /// The seat of a new operator's first partition.
-    pub(super) fn new() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self {
-            operator: NEXT.fetch_add(1, Ordering::Relaxed),
-            partition: 0,
-        }
-    }
-
-    pub(super) fn at(self, partition: usize) -> Self {
-        Self { partition, ..self }
-    }
-}
-
-pub(super) type Demand = (Seat, Share);
-
-/// How often an operator is executed in one run of its query.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Runs {
-    Once,
-    Repeatedly,
-}
 
 fn demands(plan: &Plan, runs: Runs, all: &mut Vec<(Demand, Runs)>) {
     if let Some(stage) = as_stage(plan) {
         let partitions = 0..plan.output_partitioning().partition_count();
         let own = partitions.flat_map(|partition| stage.demands(partition));
-        all.extend(own.map(|demand| (demand, runs)));
+        let shared = stage.shared_seat().map(SharedSeat::demand);
+        all.extend(own.chain(shared).map(|demand| (demand, runs)));
     }
     let repeats = plan.is::<RecursiveQueryExec>();
     for child in plan.children() {
@@ -78,81 +49,26 @@ pub(crate) fn minimum_bytes(plan: &Plan, runtime: &Runtime) -> usize {
     shares.map(|share| share.minimum_bytes()).sum()
 }
 
-fn runtime_of(context: &TaskContext) -> Result<Arc<Runtime>> {
-    context.session_config().get_extension().ok_or_else(|| {
-        exec_datafusion_err!(
-            "this plan uses spillring's operators, but runs in a context without a runtime: \
-             call spillring_datafusion::install on that context"
-        )
-    })
+/// One run of a query. Dropping it, after its last stream, stops whatever still works for it.
+#[derive(Debug)]
+struct Admission {
+    context: Arc<TaskContext>,
+    pools: Vec<Weak<Pool>>,
+    _running: watch::Sender<()>,
 }
 
-/// Admitted pools.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Leases(HashMap<Seat, (Pool, Runs)>);
-
-impl Leases {
-    async fn admit(runtime: &Runtime, demands: Vec<(Demand, Runs)>) -> Result<Self> {
-        let (seats, shares): (Vec<_>, Vec<_>) = demands
-            .into_iter()
-            .map(|((seat, share), runs)| ((seat, runs), share))
-            .unzip();
-        let pools = runtime.admit_all(shares).await;
-        let pools = pools.map_err(|error| to_host(error.into()))?;
-        let leases = seats.into_iter().zip(pools);
-        let leases = leases.map(|((seat, runs), pool)| (seat, (pool, runs)));
-        Ok(Self(leases.collect()))
-    }
-
-    /// Takes pools from the query's admission, so that they end with the operator that uses them.
-    /// An operator that is executed apart from its query is admitted here.
-    pub(super) async fn take(context: &TaskContext, demands: Vec<Demand>) -> Result<Self> {
-        let admitted = context.session_config().get_extension::<Admitted>();
-        let (mut taken, mut missing) = (Self::default(), Vec::new());
-        for (seat, share) in demands {
-            match admitted.as_ref().and_then(|all| all.0.lock().remove(seat)) {
-                Some(lease) => drop(taken.0.insert(seat, lease)),
-                None => missing.push(((seat, share), Runs::Once)),
-            }
-        }
-        if !missing.is_empty() {
-            taken
-                .0
-                .extend(Self::admit(&*runtime_of(context)?, missing).await?.0);
-        }
-        Ok(taken)
-    }
-
-    fn remove(&mut self, seat: Seat) -> Option<(Pool, Runs)> {
-        match self.0.get(&seat)? {
-            (pool, Runs::Repeatedly) => Some((pool.clone(), Runs::Repeatedly)),
-            (_, Runs::Once) => self.0.remove(&seat),
-        }
-    }
-
-    pub(super) fn pool(&self, seat: Seat) -> &Pool {
-        &self.0[&seat].0
-    }
-
-    /// Ends the waits of the pools that will not be used again.
-    pub(super) fn cancel(&self) {
-        let spent = self.0.values().filter(|(_, runs)| *runs == Runs::Once);
-        spent.for_each(|(pool, _)| pool.cancel());
+impl Drop for Admission {
+    fn drop(&mut self) {
+        let pools = self.pools.iter().filter_map(Weak::upgrade);
+        pools.for_each(|pool| pool.cancel());
     }
 }
-
-/// The pools that no operator has taken yet: an extension of the query's `TaskContext`.
-struct Admitted(Mutex<Leases>);
-
-/// The context of one run of a query, once it is admitted.
-type Run = Arc<OnceCell<Arc<TaskContext>>>;
 
 /// The root of a plan: holds the query back until all of its minimums are admitted.
 #[derive(Debug)]
 pub(crate) struct AdmitExec {
     input: Plan,
-    /// The run that has partitions yet to start, and those that have started.
-    starting: Mutex<(Run, HashSet<usize>)>,
+    starting: Mutex<Rendezvous<OnceCell<Admission>>>,
 }
 
 impl AdmitExec {
@@ -160,34 +76,29 @@ impl AdmitExec {
         let starting = Mutex::default();
         Self { input, starting }
     }
-
-    /// The run that `partition` belongs to. Asking for a partition again starts another.
-    fn run(&self, partition: usize) -> Run {
-        let mut starting = self.starting.lock();
-        if !starting.1.insert(partition) {
-            *starting = (Run::default(), [partition].into());
-        }
-        let run = starting.0.clone();
-        if starting.1.len() == self.input.output_partitioning().partition_count() {
-            *starting = Default::default();
-        }
-        run
-    }
 }
 
-/// Waits for the plan's memory, and returns the context in which it finds it.
-async fn admit(plan: &Plan, context: &TaskContext) -> Result<Arc<TaskContext>> {
+/// Waits for the plan's memory, and makes the context in which its operators find it.
+async fn admit(plan: &Plan, context: &TaskContext) -> Result<Admission> {
     let runtime = runtime_of(context)?;
     let mut all = Vec::new();
     demands(plan, Runs::Once, &mut all);
     let hosts = host::shares(plan, &runtime).map(|share| (Seat::new(), share));
     all.extend(hosts.iter().map(|demand| (demand.clone(), Runs::Once)));
     let mut leases = Leases::admit(&runtime, all).await?;
-    let pools = hosts.map(|(seat, _)| leases.remove(seat).expect("it was admitted").0);
+    let pools = hosts.map(|(seat, _)| leases.release(seat));
     let context = host::enter(context, plan, &runtime, pools)?;
-    let admitted = Arc::new(Admitted(Mutex::new(leases)));
-    let config = context.session_config().clone().with_extension(admitted);
-    Ok(Arc::new(context.with_session_config(config)))
+    let pools = leases.downgrade();
+    let config = context.session_config().clone();
+    let config = config.with_extension(Arc::new(Admitted(Mutex::new(leases))));
+    let config = config.with_extension(Arc::new(SharedStates::default()));
+    let (running, watched) = watch::channel(());
+    let config = config.with_extension(Arc::new(Running(watched)));
+    Ok(Admission {
+        context: Arc::new(context.with_session_config(config)),
+        pools,
+        _running: running,
+    })
 }
 
 impl DisplayAs for AdmitExec {
@@ -219,10 +130,12 @@ impl ExecutionPlan for AdmitExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let (run, input) = (self.run(partition), self.input.clone());
+        let input = self.input.clone();
+        let partitions = input.output_partitioning().partition_count();
+        let run = self.starting.lock().join(partition, partitions);
         let opened = async move {
             let admitted = run.get_or_try_init(|| admit(&input, &context));
-            let batches = input.execute(partition, admitted.await?.clone())?;
+            let batches = input.execute(partition, admitted.await?.context.clone())?;
             // The run lasts until the last batch or the first error, and no longer.
             let state = (batches, run);
             Result::<_>::Ok(stream::try_unfold(state, |(mut batches, run)| async {

@@ -2,10 +2,13 @@
 //!
 //! A job is one thread that drives a stack of our operators, such as two windows on one sort.
 //! - It never occupies a Tokio worker, so any number of jobs make progress on one worker.
-//! - DataFusion's operators below it are polled by the thread that consumes their batches.
+//! - DataFusion's operators below it are polled by the thread that consumes their batches. An
+//!   operator of ours below those runs on that thread too, so a pipeline of scan, filter, join and
+//!   aggregate hands no batch from one thread to another.
 //! - Dropping its stream ends every wait of the job: for memory, for input and for the consumer.
 //! - Its memory and disk are back with the runtime before its stream ends or fails.
 
+use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -16,17 +19,26 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use spillring::Pool;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 
-use super::admit::{Demand, Leases, Seat};
+use super::lease::{Demand, Leases, Seat};
+use super::shared::{Shared, SharedSeat};
 use super::{Plan, SortExec, TotalsExec, WindowExec, from_host, to_host};
 
 /// With room for only one, a job would often wait for its consumer to be given a core.
 const QUEUED_BATCHES: usize = 2;
+/// A whole plan may run on a job's thread.
+const STACK_BYTES: usize = 16 << 20;
+
+thread_local! {
+    /// While [`Job::pull`] polls a stream on this thread: the consumer of that job.
+    static PULLED_FOR: RefCell<Option<watch::Receiver<()>>> = const { RefCell::new(None) };
+}
 
 pub(super) type Batches = Box<dyn Iterator<Item = spillring_operators::Result<RecordBatch>> + Send>;
 
@@ -40,7 +52,14 @@ pub(super) struct Rows {
 /// An operator of ours, as the job that runs it sees it.
 pub(super) trait Stage: Send + Sync {
     /// The memory that it needs itself to make `partition`.
-    fn demands(&self, partition: usize) -> Vec<Demand>;
+    fn demands(&self, _partition: usize) -> Vec<Demand> {
+        Vec::new()
+    }
+
+    /// The memory that all of its partitions use together, through [`Job::share`].
+    fn shared_seat(&self) -> Option<&SharedSeat> {
+        None
+    }
 
     /// The input that it reads in order, on its own thread.
     fn streamed_input(&self) -> Option<&Plan> {
@@ -64,6 +83,16 @@ pub(super) fn stacked_demands(top: &dyn Stage, partition: usize) -> Vec<Demand> 
     stack.flat_map(|stage| stage.demands(partition)).collect()
 }
 
+/// Closes when its query has ended or is dropped: an extension of the query's `TaskContext`.
+pub(super) struct Running(pub(super) watch::Receiver<()>);
+
+/// Where operators of ours run when a job reads a stream that they feed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Nested {
+    Inline,
+    OwnThread,
+}
+
 pub(super) struct Job {
     context: Arc<TaskContext>,
     leases: Leases,
@@ -77,31 +106,71 @@ impl Job {
         self.leases.pool(seat)
     }
 
-    /// Reads some columns of `partition`. An operator of ours runs on the calling thread.
+    /// The state that an operator's partitions share. The first of them to ask calls `start`, and
+    /// the others wait for that call, so no partition ever waits for another to be polled.
+    pub(super) fn share<T: Send + Sync + 'static>(
+        &self,
+        seat: &SharedSeat,
+        partition: usize,
+        partitions: usize,
+        start: impl FnOnce(&Pool) -> Result<T>,
+    ) -> Result<Arc<Shared<T>>> {
+        seat.state(&self.context, partition, partitions, start)
+    }
+
+    /// [`pull`](Self::pull) for every partition of `plan`, on behalf of a shared state: the batches
+    /// outlive this job, and are cancelled only with the whole query.
+    pub(super) fn pull_all(&self, plan: &Plan, columns: &[usize]) -> Vec<Batches> {
+        let query = self.context.session_config().get_extension::<Running>();
+        let consumer = query.as_ref().map_or(&self.consumer, |query| &query.0);
+        let partitions = 0..plan.output_partitioning().partition_count();
+        let pull = |partition| self.poll(plan, partition, columns, consumer, Nested::Inline);
+        partitions.map(pull).collect()
+    }
+
+    /// Reads some columns of `partition`. If `plan` itself is ours it runs on the calling thread.
+    /// Operators of ours further down get threads of their own.
     pub(super) fn open(&self, plan: &Plan, partition: usize, columns: &[usize]) -> Result<Rows> {
         if let Some(stage) = as_stage(plan) {
             return stage.open(self, partition, columns);
         }
-        let batches = self.pull(plan, partition, columns);
+        let batches = self.poll(plan, partition, columns, &self.consumer, Nested::OwnThread);
         let count = exact_rows(plan);
         Ok(Rows { batches, count })
     }
 
     /// Reads some columns of `partition` through its stream, which is open only from the first
-    /// batch to the last: an open scan costs megabytes.
+    /// batch to the last: an open scan costs megabytes. All of its work is done by the thread that
+    /// asks for a batch.
     pub(super) fn pull(&self, plan: &Plan, partition: usize, columns: &[usize]) -> Batches {
+        self.poll(plan, partition, columns, &self.consumer, Nested::Inline)
+    }
+
+    fn poll(
+        &self,
+        plan: &Plan,
+        partition: usize,
+        columns: &[usize],
+        consumer: &watch::Receiver<()>,
+        nested: Nested,
+    ) -> Batches {
         let (plan, context) = (plan.clone(), self.context.clone());
         let opened = stream::once(async move { plan.execute(partition, context) });
         let mut batches = opened.try_flatten().boxed();
-        let (tokio, mut consumer) = (self.tokio.clone(), self.consumer.clone());
+        let (tokio, mut consumer) = (self.tokio.clone(), consumer.clone());
         let pulled = std::iter::from_fn(move || {
-            tokio.block_on(async {
+            // Tokio's own `block_on` cannot be nested, and the stream may pull in its turn.
+            let _entered = tokio.enter();
+            let outer = PULLED_FOR.replace((nested == Nested::Inline).then(|| consumer.clone()));
+            let batch = pollster::block_on(async {
                 tokio::select! {
                     biased;
                     _ = consumer.changed() => Some(exec_err!("the query was cancelled")),
                     batch = batches.next() => batch,
                 }
-            })
+            });
+            PULLED_FOR.set(outer);
+            batch
         });
         let columns = columns.to_vec();
         let project =
@@ -138,34 +207,23 @@ pub(super) fn execute(
     let batch_rows = context.session_config().batch_size();
     let started = async move {
         let leases = Leases::take(&context, stacked_demands(&stage, partition)).await?;
-        let (alive, consumer) = watch::channel(());
-        let (sender, receiver) = mpsc::channel(QUEUED_BATCHES);
-        let output = Consumer {
-            receiver,
-            leases: leases.clone(),
-            _alive: alive,
-        };
-        let job = Job {
+        let job = |consumer| Job {
             context,
             leases,
             tokio: Handle::current(),
             consumer,
         };
-        let thread = std::thread::Builder::new()
-            .name("spillring-job".into())
-            .stack_size(16 << 20);
-        thread.spawn(move || {
-            let work = AssertUnwindSafe(|| feed(stage, job, partition, &columns, &sender));
-            let outcome = catch_unwind(work).unwrap_or_else(|panic| Err(describe(panic)));
-            if let Err(error) = outcome {
-                // With the consumer gone there is nobody to tell.
-                let _ = sender.blocking_send(Err(error));
-            }
-        })?;
-        Result::<_>::Ok(stream::try_unfold(output, |mut output| async {
-            let batch = output.receiver.recv().await.transpose()?;
-            Result::<_>::Ok(batch.map(|batch| (batch, output)))
-        }))
+        let Some(consumer) = PULLED_FOR.with_borrow(Clone::clone) else {
+            let (alive, consumer) = watch::channel(());
+            return spawn(stage, job(consumer), alive, partition, columns);
+        };
+        let job = job(consumer);
+        let batches = stage.open(&job, partition, &columns)?.batches;
+        let batches = batches.map(move |batch| {
+            let _leases = &job;
+            batch.map_err(to_host)
+        });
+        Ok(stream::iter(batches).boxed())
     };
     // Our batches are cut by bytes, and the operators above count on a limit in rows.
     let cut =
@@ -180,6 +238,36 @@ pub(super) fn execute(
         .map_ok(cut)
         .try_flatten();
     Box::pin(RecordBatchStreamAdapter::new(schema, batches))
+}
+
+/// Starts a thread for `job`, and returns the batches that it makes.
+fn spawn(
+    stage: impl Stage + 'static,
+    job: Job,
+    alive: watch::Sender<()>,
+    partition: usize,
+    columns: Vec<usize>,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let (sender, receiver) = mpsc::channel(QUEUED_BATCHES);
+    let output = Consumer {
+        receiver,
+        leases: job.leases.clone(),
+        _alive: alive,
+    };
+    let thread = std::thread::Builder::new().name("spillring-job".into());
+    thread.stack_size(STACK_BYTES).spawn(move || {
+        let work = AssertUnwindSafe(|| feed(stage, job, partition, &columns, &sender));
+        let outcome = catch_unwind(work).unwrap_or_else(|panic| Err(describe(panic)));
+        if let Err(error) = outcome {
+            // With the consumer gone there is nobody to tell.
+            let _ = sender.blocking_send(Err(error));
+        }
+    })?;
+    let batches = stream::try_unfold(output, |mut output| async {
+        let batch = output.receiver.recv().await.transpose()?;
+        Ok(batch.map(|batch| (batch, output)))
+    });
+    Ok(batches.boxed())
 }
 
 fn feed(

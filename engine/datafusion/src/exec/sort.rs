@@ -19,8 +19,8 @@ use datafusion::physical_plan::{
 use spillring::Share;
 use spillring_operators::Sort;
 
-use super::admit::{Demand, Seat};
 use super::job::{self, Job, Rows, Stage};
+use super::lease::{Demand, Seat};
 use super::operands::{Evaluator, Operands};
 use super::output::{Output, columns_of, deliver};
 use super::{Expression, Plan, to_host};

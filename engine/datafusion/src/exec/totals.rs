@@ -31,8 +31,8 @@ use datafusion::physical_plan::{
 use spillring::{Pool, Reservation};
 use spillring_operators::window::{Call, Totals};
 
-use super::admit::Demand;
 use super::job::{self, Batches, Job, Rows, Stage, as_stage};
+use super::lease::Demand;
 use super::operands::{Evaluator, Operands};
 use super::output::{Output, columns_of, deliver};
 use super::{

@@ -24,8 +24,8 @@ use datafusion::physical_plan::{
 };
 use spillring_operators::Window;
 
-use super::admit::{Demand, Seat};
 use super::job::{self, Job, Rows, Stage};
+use super::lease::{Demand, Seat};
 use super::operands::{Evaluator, Operands};
 use super::output::{Output, columns_of, deliver};
 use super::{Expression, Plan, WindowCall, listed, to_host, without_canonical};

@@ -1,0 +1,107 @@
+//! State that the output partitions of one operator share, such as a hash table.
+//!
+//! DataFusion executes each partition by itself, and may read them one after another or not at
+//! all. So whichever partition is polled first makes the state, on as many threads as it likes.
+
+use std::any::Any;
+use std::collections::{HashMap, HashSet};
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use datafusion::execution::TaskContext;
+use parking_lot::Mutex;
+use spillring::{Pool, Share};
+
+use super::lease::{Demand, Leases, Seat};
+
+/// Gives the partitions of one execution the same value.
+#[derive(Debug, Default)]
+pub(super) struct Rendezvous<T> {
+    value: Arc<T>,
+    joined: HashSet<usize>,
+}
+
+impl<T: Default> Rendezvous<T> {
+    /// A partition that joins a second time starts another execution. Once all have joined, only
+    /// they hold the value.
+    pub(super) fn join(&mut self, partition: usize, partitions: usize) -> Arc<T> {
+        if self.joined.contains(&partition) {
+            *self = Self::default();
+        }
+        self.joined.insert(partition);
+        let value = self.value.clone();
+        if self.joined.len() == partitions {
+            *self = Self::default();
+        }
+        value
+    }
+}
+
+type Outcome = OnceLock<Result<Arc<dyn Any + Send + Sync>, Arc<DataFusionError>>>;
+
+/// The states that some partitions have yet to ask for: an extension of a query's `TaskContext`.
+#[derive(Debug, Default)]
+pub(super) struct SharedStates(Mutex<HashMap<Seat, Rendezvous<Outcome>>>);
+
+/// A state, and the pool that was admitted for it.
+pub(super) struct Shared<T> {
+    state: T,
+    _leases: Leases,
+}
+
+impl<T> Deref for Shared<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.state
+    }
+}
+
+/// Names the one pool that all partitions of an operator use. Clones name the same pool.
+#[derive(Clone, Debug)]
+pub(super) struct SharedSeat {
+    seat: Seat,
+    share: Share,
+    /// Serves an operator that is executed apart from its query.
+    apart: Arc<SharedStates>,
+}
+
+impl SharedSeat {
+    pub(super) fn new(share: Share) -> Self {
+        Self {
+            seat: Seat::new(),
+            share,
+            apart: Arc::default(),
+        }
+    }
+
+    pub(super) fn demand(&self) -> Demand {
+        (self.seat, self.share.clone())
+    }
+
+    pub(super) fn state<T: Send + Sync + 'static>(
+        &self,
+        context: &TaskContext,
+        partition: usize,
+        partitions: usize,
+        start: impl FnOnce(&Pool) -> Result<T>,
+    ) -> Result<Arc<Shared<T>>> {
+        let states = context.session_config().get_extension::<SharedStates>();
+        let states = states.as_ref().unwrap_or(&self.apart);
+        let outcome = {
+            let mut states = states.0.lock();
+            let rendezvous = states.entry(self.seat).or_default();
+            rendezvous.join(partition, partitions)
+        };
+        let outcome = outcome.get_or_init(|| {
+            let leases = pollster::block_on(Leases::take(context, vec![self.demand()]))?;
+            Ok(Arc::new(Shared {
+                state: start(leases.pool(self.seat))?,
+                _leases: leases,
+            }))
+        });
+        let state = outcome.clone().map_err(DataFusionError::Shared)?.downcast();
+        state.map_err(|_| internal_datafusion_err!("two operators share a seat"))
+    }
+}
