@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod aggregates;
 mod exec;
 mod host;
 mod plan;

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod aggregate;
 mod error;
 mod flat;
 mod fold;
@@ -19,6 +20,7 @@ mod spool;
 pub mod window;
 mod workers;
 
+pub use aggregate::Aggregation;
 pub use error::{Error, Result};
 pub use key::{SortKey, canonical};
 pub use sort::{Sort, Sorted};

@@ -23,7 +23,7 @@ pub(crate) struct Inputs<I> {
 
 impl<T, I: Iterator<Item = Result<T>> + Send> Inputs<I> {
     pub fn new(inputs: Vec<I>) -> Self {
-        let numbered = |(index, input)| Mutex::new(Some((index << ROW_BITS, input)));
+        let numbered = |(index, input): (u64, I)| Mutex::new(Some((index << ROW_BITS, input)));
         Self {
             inputs: (0..).zip(inputs).map(numbered).collect(),
             started: AtomicUsize::new(0),

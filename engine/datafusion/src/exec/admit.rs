@@ -3,7 +3,6 @@
 //! Operators that were admitted one by one could each hold memory while they wait for another's.
 //! So the root of the plan asks for everything, and passes the pools down in the `TaskContext`.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Weak};
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use datafusion::common::{Result, ScalarValue};
-use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::functions_window::{all_default_window_functions, lead_lag, nth_value};
 use datafusion::logical_expr::{WindowFrame, WindowFrameUnits, WindowFunctionDefinition};
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
@@ -13,6 +12,7 @@ use datafusion::physical_expr::expressions::Literal;
 use spillring_operators::Window;
 use spillring_operators::window::{Bound, Call, Frame, Function};
 
+use super::function::{self, constant};
 use super::operands::Operands;
 use super::{Expression, foreign, frame, listed};
 
@@ -42,13 +42,12 @@ impl WindowCall {
 
     /// The function's name, unless it is a user's, which may have taken a built-in's name.
     pub(crate) fn built_in(&self) -> Option<&str> {
-        let built_in = match &self.function {
-            WindowFunctionDefinition::AggregateUDF(f) => {
-                all_default_aggregate_functions().contains(f)
+        match &self.function {
+            WindowFunctionDefinition::AggregateUDF(f) => function::built_in(f),
+            WindowFunctionDefinition::WindowUDF(f) => {
+                all_default_window_functions().contains(f).then(|| f.name())
             }
-            WindowFunctionDefinition::WindowUDF(f) => all_default_window_functions().contains(f),
-        };
-        built_in.then(|| self.function.name())
+        }
     }
 
     pub(crate) fn uses_frame(&self) -> bool {
@@ -94,8 +93,8 @@ impl WindowCall {
     }
 
     fn is_own_aggregate(&self, input: &SchemaRef) -> bool {
-        self.own_aggregate(&mut Operands::new(input.clone()))
-            .is_some()
+        let own = self.own_aggregate(&mut Operands::new(input.clone()));
+        own.is_some_and(|f| !matches!(f, Function::ArrayAgg(_) | Function::StringAgg { .. }))
     }
 
     /// The operator's call, or `None` if it has none. Adds what the call reads to `operands`.
@@ -201,36 +200,7 @@ impl WindowCall {
     }
 
     pub(super) fn own_aggregate(&self, operands: &mut Operands) -> Option<Function> {
-        let mut add = |argument| operands.add(argument);
-        Some(match (self.built_in()?, self.arguments.as_slice()) {
-            ("count", [x]) if !self.distinct && constant(x).is_some_and(|x| !x.is_null()) => {
-                Function::CountRows
-            }
-            ("count", [x]) => Function::Count(add(x)),
-            ("sum", [x]) => Function::Sum(add(x)),
-            ("avg", [x]) => Function::Avg(add(x)),
-            ("min", [x]) => Function::Min(add(x)),
-            ("max", [x]) => Function::Max(add(x)),
-            ("var", [x]) => Function::VarSamp(add(x)),
-            ("var_pop", [x]) => Function::VarPop(add(x)),
-            ("stddev", [x]) => Function::StddevSamp(add(x)),
-            ("stddev_pop", [x]) => Function::StddevPop(add(x)),
-            ("covar_samp", [x, y]) => Function::CovarSamp(add(x), add(y)),
-            ("covar_pop", [x, y]) => Function::CovarPop(add(x), add(y)),
-            ("corr", [x, y]) => Function::Corr(add(x), add(y)),
-            ("bool_and", [x]) => Function::BoolAnd(add(x)),
-            ("bool_or", [x]) => Function::BoolOr(add(x)),
-            ("bit_and", [x]) => Function::BitAnd(add(x)),
-            ("bit_or", [x]) => Function::BitOr(add(x)),
-            ("bit_xor", [x]) => Function::BitXor(add(x)),
-            ("median", [x]) => Function::Median(add(x)),
-            ("percentile_cont", [x, fraction]) => {
-                let fraction = constant(fraction)?.cast_to(&DataType::Float64).ok()?;
-                let (column, fraction) = (add(x), fraction.try_into().ok()?);
-                Function::PercentileCont { column, fraction }
-            }
-            _ => return None,
-        })
+        function::aggregate(self.built_in()?, &self.arguments, self.distinct, operands)
     }
 
     fn foreign(&self, operands: &mut Operands) -> Result<Option<Function>> {
@@ -253,10 +223,6 @@ impl WindowCall {
 
 /// A position that no partition has, so that its value is NULL.
 const NOWHERE: i64 = i64::MAX;
-
-fn constant(expression: &Expression) -> Option<&ScalarValue> {
-    expression.downcast_ref().map(Literal::value)
-}
 
 /// A count of rows given to a function, or `None` if it is no such thing.
 fn position(value: &ScalarValue) -> Option<i64> {

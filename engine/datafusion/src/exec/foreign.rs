@@ -1,9 +1,10 @@
-//! Lends DataFusion's aggregates, user-defined ones too, to the window operator.
+//! Lends DataFusion's aggregates, user-defined ones too, to our operators.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result as HostResult;
 use datafusion::logical_expr::Accumulator;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use spillring_operators::Result;
@@ -35,6 +36,13 @@ pub(super) fn lend(aggregate: AggregateFunctionExpr) -> Option<Arc<dyn Aggregate
     (bounded && !state.is_empty()).then(|| Arc::new(Foreign(aggregate)) as _)
 }
 
+/// `aggregate` for groups, each of which gets one accumulator and all of its rows.
+pub(super) fn lend_to_groups(aggregate: AggregateFunctionExpr) -> HostResult<Arc<dyn Aggregate>> {
+    // Wrong arguments are refused here, while the query is planned.
+    aggregate.create_accumulator()?;
+    Ok(Arc::new(Foreign(aggregate)))
+}
+
 fn holds_list(data_type: &DataType) -> bool {
     match data_type {
         DataType::Struct(fields) => fields.iter().any(|field| holds_list(field.data_type())),
@@ -63,6 +71,10 @@ impl window::Accumulator for Lent {
 
     fn merge(&mut self, states: &[ArrayRef]) -> Result<()> {
         self.0.merge_batch(states).map_err(from_host)
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.0.size()
     }
 
     fn state(mut self: Box<Self>) -> Result<Vec<ArrayRef>> {

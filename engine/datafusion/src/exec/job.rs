@@ -28,7 +28,7 @@ use tokio::sync::{mpsc, watch};
 
 use super::lease::{Demand, Leases, Seat};
 use super::shared::{Shared, SharedSeat};
-use super::{Plan, SortExec, TotalsExec, WindowExec, from_host, to_host};
+use super::{AggregateExec, Plan, SortExec, TotalsExec, WindowExec, from_host, to_host};
 
 /// With room for only one, a job would often wait for its consumer to be given a core.
 const QUEUED_BATCHES: usize = 2;
@@ -74,7 +74,8 @@ pub(super) fn as_stage(plan: &Plan) -> Option<&dyn Stage> {
     let sort = || plan.downcast_ref::<SortExec>().map(|sort| sort as _);
     let window = || plan.downcast_ref::<WindowExec>().map(|window| window as _);
     let totals = || plan.downcast_ref::<TotalsExec>().map(|totals| totals as _);
-    sort().or_else(window).or_else(totals)
+    let aggregate = || plan.downcast_ref::<AggregateExec>().map(|plan| plan as _);
+    sort().or_else(window).or_else(totals).or_else(aggregate)
 }
 
 /// The demands of `top` and of the stages that run on its thread, from the top down.

@@ -100,11 +100,14 @@ macro_rules! embeds_projection {
 }
 
 mod admit;
+mod aggregate;
 mod call;
 mod canonical;
 mod fallback;
 mod foreign;
 pub(crate) mod frame;
+mod function;
+mod grouping;
 mod job;
 mod lease;
 mod operands;
@@ -123,9 +126,11 @@ use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use spillring_operators::Error;
 
 pub(crate) use admit::{AdmitExec, minimum_bytes};
+pub(crate) use aggregate::AggregateExec;
 pub(crate) use call::WindowCall;
 pub(crate) use canonical::{canonical, canonical_udf, is_ordered_by_bits, without_canonical};
 pub(crate) use fallback::FallbackExec;
+pub(crate) use grouping::Grouping;
 pub(crate) use operands::{columns_read, renumber};
 pub(crate) use sort::{SortExec, SortScope};
 pub(crate) use totals::TotalsExec;

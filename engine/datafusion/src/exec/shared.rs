@@ -50,6 +50,19 @@ pub(super) struct Shared<T> {
     _leases: Leases,
 }
 
+impl<T: Send + Sync + 'static> Shared<T> {
+    /// Keeps the state and its pool for as long as `batches`.
+    pub(super) fn hold<I: Iterator + Send + 'static>(
+        self: &Arc<Self>,
+        batches: I,
+    ) -> Box<dyn Iterator<Item = I::Item> + Send> {
+        let state = self.clone();
+        Box::new(batches.inspect(move |_| {
+            let _held = &state;
+        }))
+    }
+}
+
 impl<T> Deref for Shared<T> {
     type Target = T;
 

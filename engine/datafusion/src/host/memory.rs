@@ -5,17 +5,12 @@
 //!    Operators thus share memory without being counted, a late one always finds some, and
 //!    together they leave the sorts and windows of their query the shares of those.
 //! 3. One that cannot spill may have whatever is not promised to another pool.
-//! 4. A stock hash aggregate asks only after its table has doubled, and gives its reservation back
-//!    before it has passed on what the table held. So it is charged twice its peak, until it ends.
 
-use std::collections::HashMap;
 use std::fmt;
 
 use datafusion::common::{human_readable_size, resources_datafusion_err};
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
-};
+use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
 use spillring::{Pool, Reservation};
 
@@ -35,40 +30,9 @@ struct State {
     used_bytes: usize,
     /// `used_bytes`, rounded up to a step.
     reservation: Reservation,
-    /// By the id of their consumer.
-    aggregates: HashMap<usize, Aggregate>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Aggregate {
-    asked_bytes: usize,
-    charged_bytes: usize,
 }
 
 impl State {
-    /// What the consumer is charged now, and what it would be with `bytes` more.
-    fn charges(&self, reservation: &MemoryReservation, bytes: usize) -> (usize, usize) {
-        match self.aggregates.get(&reservation.consumer().id()) {
-            Some(&Aggregate {
-                asked_bytes,
-                charged_bytes,
-            }) => {
-                let doubled = asked_bytes.saturating_add(bytes).saturating_mul(2);
-                (charged_bytes, charged_bytes.max(doubled))
-            }
-            None => (reservation.size(), reservation.size().saturating_add(bytes)),
-        }
-    }
-
-    fn record(&mut self, reservation: &MemoryReservation, bytes: usize, charged_bytes: usize) {
-        if let Some(aggregate) = self.aggregates.get_mut(&reservation.consumer().id()) {
-            *aggregate = Aggregate {
-                asked_bytes: aggregate.asked_bytes + bytes,
-                charged_bytes,
-            };
-        }
-    }
-
     /// Waits for blocks to be evicted, but never for another operator.
     fn try_grow(&mut self, bytes: usize) -> spillring::Result<()> {
         let used_bytes = self.used_bytes.saturating_add(bytes);
@@ -90,7 +54,6 @@ impl BudgetPool {
     pub fn new(pool: Pool, limit_bytes: usize) -> Self {
         let state = Mutex::new(State {
             used_bytes: 0,
-            aggregates: HashMap::new(),
             reservation: pool.empty_reservation(),
         });
         Self {
@@ -106,41 +69,18 @@ impl MemoryPool for BudgetPool {
         "spillring"
     }
 
-    fn register(&self, consumer: &MemoryConsumer) {
-        if consumer.name().contains("HashAggregateStream") {
-            self.state
-                .lock()
-                .aggregates
-                .insert(consumer.id(), Aggregate::default());
-        }
-    }
-
-    fn unregister(&self, consumer: &MemoryConsumer) {
+    fn grow(&self, _: &MemoryReservation, bytes: usize) {
         let mut state = self.state.lock();
-        if let Some(aggregate) = state.aggregates.remove(&consumer.id()) {
-            let used_bytes = state.used_bytes - aggregate.charged_bytes;
+        if state.try_grow(bytes).is_err() {
+            let used_bytes = state.used_bytes + bytes;
             state.force(used_bytes);
         }
     }
 
-    fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
+    fn shrink(&self, _: &MemoryReservation, bytes: usize) {
         let mut state = self.state.lock();
-        let (before, after) = state.charges(reservation, bytes);
-        if state.try_grow(after - before).is_err() {
-            let used_bytes = state.used_bytes + (after - before);
-            state.force(used_bytes);
-        }
-        state.record(reservation, bytes, after);
-    }
-
-    fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
-        let mut state = self.state.lock();
-        if let Some(aggregate) = state.aggregates.get_mut(&reservation.consumer().id()) {
-            aggregate.asked_bytes -= bytes;
-        } else {
-            let used_bytes = state.used_bytes - bytes;
-            state.force(used_bytes);
-        }
+        let used_bytes = state.used_bytes - bytes;
+        state.force(used_bytes);
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
@@ -157,19 +97,14 @@ impl MemoryPool for BudgetPool {
             resources_datafusion_err!("{name} cannot grow to {size}: {cause}")
         };
         let mut state = self.state.lock();
-        let (before, after) = state.charges(reservation, bytes);
-        let others_bytes = state.used_bytes.saturating_sub(before);
+        let others_bytes = state.used_bytes.saturating_sub(reservation.size());
         let fair_bytes = self.pool.share_bytes().saturating_sub(others_bytes) / 3 * 2;
-        if reservation.consumer().can_spill() && after > fair_bytes.max(before) {
+        if reservation.consumer().can_spill() && bytes > 0 && wanted_bytes > fair_bytes {
             return Err(refusal(
                 &"that is more than its share; raise the memory limit",
             ));
         }
-        state
-            .try_grow(after - before)
-            .map_err(|cause| refusal(&cause))?;
-        state.record(reservation, bytes, after);
-        Ok(())
+        state.try_grow(bytes).map_err(|cause| refusal(&cause))
     }
 
     fn reserved(&self) -> usize {

@@ -19,10 +19,8 @@ use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionStateBuilder, TaskContext};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_plan::ExecutionPlanProperties;
-use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::prelude::SessionConfig;
 use spillring::{Pool, Runtime, Share};
@@ -31,7 +29,7 @@ use crate::exec::Plan;
 use crate::scan::{BoundedScans, ParquetScanExec};
 use batch_size::FilterBatchSize;
 use memory::{BudgetPool, FLOOR_BYTES};
-use piecewise::{PiecewiseAggregates, PiecewiseExec, PiecewiseJoins};
+use piecewise::{PiecewiseExec, PiecewiseJoins};
 use spill::{BLOCK_BYTES, SpillFiles};
 
 /// The weight of a share that could use any amount of memory. A sort's is the same.
@@ -68,10 +66,8 @@ pub(crate) fn install(
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
     if !rules
         .iter()
-        .any(|rule| rule.name() == PiecewiseAggregates.name())
+        .any(|rule| rule.name() == BoundedScans { limit_bytes }.name())
     {
-        // Only a final aggregate runs piecewise. The partial one shrinks its input in any memory.
-        rules.retain(|rule| rule.name() != CombinePartialFinalAggregate::new().name());
         let ensure = rules
             .iter()
             .position(|rule| rule.name() == EnsureRequirements::new().name());
@@ -81,7 +77,6 @@ pub(crate) fn install(
         );
         rules.insert(0, Arc::new(BoundedScans { limit_bytes }));
         rules.push(Arc::new(FilterBatchSize { limit_bytes }));
-        rules.push(Arc::new(PiecewiseAggregates));
     }
     Ok(builder)
 }
@@ -147,9 +142,7 @@ impl Needs {
         if let Some(scan) = plan.downcast_ref::<ParquetScanExec>() {
             self.scan_bytes += scan.held_bytes();
         }
-        let aggregate = plan.downcast_ref::<AggregateExec>();
-        let builds_table =
-            plan.is::<PiecewiseExec>() || aggregate.is_some_and(|a| !a.group_expr().is_empty());
+        let builds_table = plan.is::<PiecewiseExec>();
         self.builds_tables |= builds_table;
         if builds_table || plan.is::<RepartitionExec>() {
             self.spillers += plan.output_partitioning().partition_count();

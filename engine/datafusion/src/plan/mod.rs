@@ -8,6 +8,7 @@
 //!
 //! They wrap or extend what the context already has, so a host's own planner and rules still apply.
 
+mod aggregates;
 mod defaults;
 mod disclose;
 mod fallback;
@@ -27,6 +28,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
 use spillring::Runtime;
 
 use crate::exec::{self, Plan};
@@ -49,6 +51,13 @@ pub(crate) fn install(state: SessionState, runtime: &Runtime) -> SessionStateBui
         runtime: runtime.clone(),
     };
     let mut rules = state.physical_optimizers().to_vec();
+    // An aggregate that statistics can answer is still DataFusion's to answer.
+    let statistics = AggregateStatistics::new();
+    let answered = rules
+        .iter()
+        .position(|rule| rule.name() == statistics.name());
+    let after = answered.map_or(0, |index| index + 1);
+    rules.insert(after, Arc::new(aggregates::PlanAggregates));
     rules.insert(0, Arc::new(windows::PlanWindows));
     rules.push(Arc::new(sorts::PlanSorts::new(runtime.limit_bytes())));
 
@@ -59,6 +68,8 @@ pub(crate) fn install(state: SessionState, runtime: &Runtime) -> SessionStateBui
         .with_physical_optimizer_rules(rules);
     let functions = builder.scalar_functions().get_or_insert_default();
     functions.push(Arc::new(exec::canonical_udf()));
+    let functions = builder.aggregate_functions().get_or_insert_default();
+    functions.splice(..0, crate::aggregates::added());
     let config = builder.config().get_or_insert_default();
     config.set_extension(Arc::new(runtime.clone()));
     builder
@@ -78,7 +89,7 @@ impl QueryPlanner for Planner {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Plan> {
-        let plan = disclose::windows(plan.clone())?;
+        let plan = aggregates::hide_orders(disclose::windows(plan.clone())?)?;
         let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
             return self.inner.create_physical_plan(&plan, session).await;
         };
@@ -98,10 +109,10 @@ impl QueryPlanner for Planner {
     }
 }
 
-/// A wrong window call is the query's fault, so its error need not name the rule that met it.
+/// A wrong call is the query's fault, so its error need not name the rule that met it.
 fn without_rule_name(error: DataFusionError) -> DataFusionError {
     match error {
-        DataFusionError::Context(rule, error) if rule == windows::PlanWindows.name() => *error,
+        DataFusionError::Context(rule, error) if rule.starts_with("Spillring") => *error,
         error => error,
     }
 }

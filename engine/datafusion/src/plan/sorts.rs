@@ -21,7 +21,9 @@ use datafusion::physical_plan::{
     replace_children_if_necessary,
 };
 
-use crate::exec::{self, AdmitExec, Plan, SortExec, SortScope, TotalsExec, is_ordered_by_bits};
+use crate::exec::{
+    self, AdmitExec, AggregateExec, Plan, SortExec, SortScope, TotalsExec, is_ordered_by_bits,
+};
 
 /// DataFusion's top-k cannot spill. It is used while its rows should fit this part of the limit.
 const TOP_K_PART: usize = 32;
@@ -92,7 +94,7 @@ impl PlanSorts {
             _ if plan.is::<CoalescePartitionsExec>() && reader == Reader::Sort => reader,
             _ if plan.is::<CoalescePartitionsExec>() => Reader::Gather,
             _ if plan.downcast_ref().is_some_and(SortExec::sorts_all) => Reader::Sort,
-            _ if plan.is::<TotalsExec>() => Reader::Sort,
+            _ if plan.is::<TotalsExec>() || plan.is::<AggregateExec>() => Reader::Sort,
             _ if is_round_robin(&plan) && reader == Reader::Sort => reader,
             _ => Reader::Parallel,
         };
@@ -111,7 +113,7 @@ impl PlanSorts {
         if is_idle {
             return Ok(children.swap_remove(0));
         }
-        if plan.downcast_ref().is_some_and(SortExec::sorts_all) {
+        if plan.downcast_ref().is_some_and(SortExec::sorts_all) || plan.is::<AggregateExec>() {
             children = children.into_iter().map(ready_for_sort).collect();
         }
         replace_children_if_necessary(plan, children)

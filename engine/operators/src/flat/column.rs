@@ -163,6 +163,19 @@ pub(crate) struct View<'a> {
 }
 
 impl<'a> View<'a> {
+    /// One row of one column.
+    pub fn of_value(bytes: &'a [u8]) -> Self {
+        let column = Column {
+            valid: None,
+            extents: Extents::Uniform(bytes.len()),
+            bytes,
+        };
+        Self {
+            columns: vec![column],
+            rows: 1,
+        }
+    }
+
     /// Some consecutive columns and rows of `source`.
     pub fn of(source: &'a impl Columns, columns: Range<usize>, rows: Range<usize>) -> Self {
         let slice = |index| source.column(index).slice(rows.clone());

@@ -6,6 +6,8 @@ use crate::Result;
 
 /// The runtime hears only of changes that cross a multiple of this.
 const STEP_BYTES: usize = 64 << 10;
+/// The same within the floor, which may be shared by many small reservations.
+const SMALL_STEP_BYTES: usize = 4 << 10;
 
 /// A reservation that grows past its owner's part of the pool's minimum only under claims, so
 /// that the rest of the minimum stays free for pins.
@@ -63,11 +65,21 @@ impl WorkingMemory {
         Ok(())
     }
 
+    /// Takes `bytes` or, failing that, as many as it can. Returns how many its owner may use.
+    pub fn grow_toward(&mut self, mut bytes: usize) -> Result<usize> {
+        while bytes > self.floor_bytes && !self.try_resize(bytes)? {
+            bytes /= 2;
+        }
+        let bytes = bytes.max(self.floor_bytes);
+        self.resize(bytes).map(|()| bytes)
+    }
+
     fn rounded(&self, bytes: usize) -> usize {
-        let rounded = bytes.next_multiple_of(STEP_BYTES);
         match bytes <= self.floor_bytes {
-            true => rounded.min(self.floor_bytes),
-            false => rounded,
+            true => bytes
+                .next_multiple_of(SMALL_STEP_BYTES)
+                .min(self.floor_bytes),
+            false => bytes.next_multiple_of(STEP_BYTES),
         }
     }
 }

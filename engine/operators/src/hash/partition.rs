@@ -10,7 +10,7 @@ use std::ops::Range;
 use spillring::Pool;
 
 use crate::Result;
-use crate::flat::{Columns, PAGE_ROWS, Page, StoredPage, Table};
+use crate::flat::{Columns, PAGE_ROWS, StoredPage, Table};
 
 /// No page is larger, unless one row is.
 pub(crate) const PAGE_BYTES: usize = 128 << 10;
@@ -40,22 +40,17 @@ impl Partition {
         self.prefetch_from(0..self.pages_within(bytes));
     }
 
-    /// Visits the pages in order, pinning one at a time.
-    pub fn scan(
-        &self,
-        read_ahead_bytes: usize,
-        mut visit: impl FnMut(&Page) -> Result<()>,
-    ) -> Result<()> {
+    /// The pages in order, with the next ones on their way from the disk.
+    pub fn pages(&self, read_ahead_bytes: usize) -> impl Iterator<Item = &StoredPage> {
         let ahead = self.pages_within(read_ahead_bytes);
         self.prefetch_from(0..ahead);
-        for (index, page) in self.pages.iter().enumerate() {
-            self.prefetch_from(index + ahead..index + ahead + 1);
-            visit(&Page::new(&page.block.pin_blocking()?))?;
-        }
-        Ok(())
+        (self.pages.iter().zip(ahead..)).map(|(page, ahead)| {
+            self.prefetch_from(ahead..ahead + 1);
+            page
+        })
     }
 
-    /// Yields the pages in order, with the next ones on their way from the disk.
+    /// [`pages`](Self::pages), each of which is freed when the caller drops it.
     pub fn into_pages(mut self, read_ahead_bytes: usize) -> impl Iterator<Item = StoredPage> {
         let ahead = self.pages_within(read_ahead_bytes);
         self.prefetch_from(0..ahead);

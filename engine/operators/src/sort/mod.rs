@@ -62,6 +62,8 @@ pub struct Sort {
 }
 
 impl Sort {
+    pub(crate) const MINIMUM_BYTES: usize = sizes::THREAD_BYTES;
+
     /// Describes a sort of batches with this schema, on one thread.
     pub fn new(schema: SchemaRef, keys: Vec<SortKey>) -> Result<Self> {
         Self::on_layout(Layout::new(schema)?, keys)
@@ -121,7 +123,7 @@ impl Sort {
     /// The memory to admit this sort with.
     pub fn share(&self) -> Share {
         Share::named("sort")
-            .at_least(sizes::THREAD_BYTES)
+            .at_least(Self::MINIMUM_BYTES)
             .expecting(1 << 30)
     }
 

@@ -8,7 +8,6 @@ use datafusion::common::{Statistics, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{Distribution, OrderingRequirements, PhysicalExpr};
-use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput, SpillMetrics,
@@ -22,7 +21,6 @@ use datafusion::physical_plan::{
 };
 use futures::TryStreamExt;
 
-use super::aggregate::Aggregate;
 use super::join::Join;
 use super::pieces::Input;
 use super::workspace::Workspace;
@@ -127,8 +125,6 @@ impl ExecutionPlan for PiecewiseExec {
         let workspace = Workspace::new(self.operator.name(), Arc::clone(&context), spills);
         let batches = if let Some(join) = self.operator.downcast_ref::<HashJoinExec>() {
             Join::new(join, workspace)?.run(input(join.left())?, input(join.right())?)
-        } else if let Some(aggregate) = self.operator.downcast_ref::<AggregateExec>() {
-            Aggregate::new(aggregate, workspace).run(input(aggregate.input())?)
         } else {
             return internal_err!("{} cannot run piecewise", self.operator.name());
         };

@@ -5,7 +5,6 @@
 //! hash of their keys into spill files, and each piece is treated in the same way. The choice is
 //! made while the query runs, so it needs no estimate and suits the memory that is free just then.
 
-mod aggregate;
 mod exec;
 mod join;
 mod pieces;
@@ -13,4 +12,4 @@ mod rules;
 mod workspace;
 
 pub(super) use exec::PiecewiseExec;
-pub(super) use rules::{PiecewiseAggregates, PiecewiseJoins};
+pub(super) use rules::PiecewiseJoins;

@@ -8,14 +8,11 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::joins::{
     HashJoinExec, HashJoinExecBuilder, NestedLoopJoinExec, PartitionMode,
 };
-use datafusion::physical_plan::{
-    ExecutionPlanProperties, InputOrderMode, StatisticsArgs, StatisticsContext,
-};
+use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
 
 use super::pieces::Size;
 use super::{PiecewiseExec, join};
@@ -95,40 +92,5 @@ fn most_table_bytes(plan: &Plan) -> Option<usize> {
             most_table_bytes(input)
         }
         _ => None,
-    }
-}
-
-/// Takes every final aggregate that has to see all its input before it can finish any group.
-#[derive(Debug)]
-pub(in crate::host) struct PiecewiseAggregates;
-
-impl PhysicalOptimizerRule for PiecewiseAggregates {
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        plan.transform_up(|node| {
-            let hashes_all = node
-                .downcast_ref::<AggregateExec>()
-                .is_some_and(|aggregate| {
-                    matches!(
-                        aggregate.mode(),
-                        AggregateMode::Final | AggregateMode::FinalPartitioned
-                    ) && !aggregate.group_expr().is_empty()
-                        && aggregate.limit_options().is_none()
-                        && *aggregate.input_order_mode() == InputOrderMode::Linear
-                });
-            Ok(if hashes_all {
-                Transformed::yes(Arc::new(PiecewiseExec::new(node)))
-            } else {
-                Transformed::no(node)
-            })
-        })
-        .data()
-    }
-
-    fn name(&self) -> &str {
-        "spillring_piecewise_aggregates"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
     }
 }

@@ -1,0 +1,100 @@
+//! How one hash table or row store of an aggregation divides its part of the pool's share.
+
+use spillring::Pool;
+
+use crate::hash::{PAGE_BYTES, Partitioner, WorkingMemory};
+
+/// What one thread needs on the heap to make progress.
+const THREAD_HEAP_BYTES: usize = 256 << 10;
+/// What one thread needs in all: beside its heap, a page being read and one being written.
+pub(super) const THREAD_BYTES: usize = THREAD_HEAP_BYTES + 2 * PAGE_BYTES;
+/// What an aggregation needs that has one group and no stores: pages for the threads' states.
+pub(super) const ONE_GROUP_BYTES: usize = 64 << 10;
+
+/// Keys are addressed with 32 bits.
+const LARGEST_TABLE_BYTES: usize = 1 << 30;
+pub(super) const LARGEST_PIECE_BYTES: usize = 1 << 20;
+const LARGEST_BUFFER_BYTES: usize = 16 << 20;
+/// Smaller pages cost the disk too many requests, so a small buffer gets few partitions.
+const GOOD_PAGE_BYTES: usize = 48 << 10;
+const SMALLEST_PAGE_BYTES: usize = 8 << 10;
+
+/// A thread more is worth smaller tables only if it gets this much.
+const WORTHWHILE_THREAD_BYTES: usize = 2 << 20;
+
+pub(super) fn affordable_threads(pool: &Pool, wanted: usize) -> usize {
+    (pool.share_bytes() / WORTHWHILE_THREAD_BYTES).clamp(1, wanted)
+}
+
+/// Sizes follow the share, which may change from one call to the next.
+#[derive(Clone, Debug)]
+pub(super) struct Budget {
+    pub pool: Pool,
+    threads: usize,
+    /// The tables and stores that each thread fills at the same time.
+    stages: usize,
+    /// The part of the share that all of those have, as a fraction.
+    part: (usize, usize),
+}
+
+impl Budget {
+    pub fn new(pool: &Pool, threads: usize, stages: usize) -> Self {
+        let pool = pool.clone();
+        Self {
+            pool,
+            threads,
+            stages,
+            part: (1, 1),
+        }
+    }
+
+    pub fn scaled(self, numerator: usize, denominator: usize) -> Self {
+        let part = (numerator, denominator);
+        Self { part, ..self }
+    }
+
+    /// An empty reservation with this stage's part of a thread's minimum.
+    pub fn memory(&self) -> WorkingMemory {
+        WorkingMemory::new(&self.pool, THREAD_HEAP_BYTES / self.stages)
+    }
+
+    fn own_bytes(&self) -> usize {
+        let share_bytes = self.pool.share_bytes() / self.part.1 * self.part.0;
+        let thread_bytes = (share_bytes / self.threads).saturating_sub(2 * PAGE_BYTES);
+        thread_bytes.max(THREAD_HEAP_BYTES) / self.stages
+    }
+
+    pub fn table_bytes(&self) -> usize {
+        (self.own_bytes() / 2).min(LARGEST_TABLE_BYTES)
+    }
+
+    /// The most that is flattened or emitted at a time.
+    pub fn piece_bytes(&self) -> usize {
+        (self.own_bytes() / 8).clamp(16 << 10, LARGEST_PIECE_BYTES)
+    }
+
+    pub fn read_ahead_bytes(&self) -> usize {
+        (self.own_bytes() / 8).min(4 << 20)
+    }
+
+    pub fn buffer_bytes(&self, fan_out: usize) -> usize {
+        let useful_bytes = (fan_out * 2 * PAGE_BYTES).min(LARGEST_BUFFER_BYTES);
+        let affordable_bytes = (self.own_bytes() / 3).min(useful_bytes);
+        affordable_bytes.max(fan_out * SMALLEST_PAGE_BYTES)
+    }
+
+    pub fn fan_out(&self) -> usize {
+        let buffer_bytes = (self.own_bytes() / 3).min(LARGEST_BUFFER_BYTES);
+        let cramped = (buffer_bytes / (2 * SMALLEST_PAGE_BYTES)).clamp(4, 32);
+        1 << (buffer_bytes / GOOD_PAGE_BYTES).max(cramped).ilog2()
+    }
+
+    pub fn partitioner(&self, column_count: usize, fan_out: usize) -> Partitioner {
+        Partitioner::new(
+            &self.pool,
+            column_count,
+            fan_out,
+            self.buffer_bytes(fan_out),
+        )
+    }
+}
