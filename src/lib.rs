@@ -39,5 +39,5 @@ pub use error::{Error, Result};
 pub use memory::{Claim, Pool, Reservation, Share, tune_allocator};
 pub use runtime::Runtime;
 pub use spillring_io::{Backend as IoBackend, CostModel, DeviceKind as TierKind};
-pub use stats::{IoStats, MemoryStats, PrefetchStats, Stats, TierStats};
+pub use stats::{IoStats, MemoryStats, PoolStats, PrefetchStats, Stats, TierStats};
 pub use tier::{Compression, Tier};

@@ -44,6 +44,27 @@ pub struct MemoryStats {
     pub discarded_blocks: u64,
 }
 
+/// What one [`Pool`](crate::Pool) holds now, and what it has done since it was admitted.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct PoolStats {
+    /// Its blocks in memory and its reservations.
+    pub used_bytes: usize,
+    /// The most that `used_bytes` has been.
+    pub peak_bytes: usize,
+    /// Bytes written to disk, as stored: after compression, in whole pages.
+    pub bytes_written: u64,
+    /// Bytes read back from disk, as stored.
+    pub bytes_read: u64,
+}
+
+impl PoolStats {
+    pub(crate) fn grow(&mut self, bytes: usize) {
+        self.used_bytes += bytes;
+        self.peak_bytes = self.peak_bytes.max(self.used_bytes);
+    }
+}
+
 /// The IO back end, and the time that operators spent waiting for it.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]

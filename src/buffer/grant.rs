@@ -69,7 +69,8 @@ impl State {
         let waiter = &self.waiters[id.0];
         let outcome = match (&waiter.want, waiter.pool) {
             (&Want::Block(len), Some(pool)) => self.create_block(pool, len).map(Grant::Block),
-            (Want::Heap(_) | Want::HeapAtOnce(_), _) => {
+            (Want::Heap(_) | Want::HeapAtOnce(_), Some(pool)) => {
+                self.pool(pool).stats.grow(bytes);
                 self.reserved_bytes += bytes;
                 Ok(Grant::Heap(bytes))
             }
@@ -169,6 +170,7 @@ impl State {
         let header = Arc::new(Header::new(account, id, len, frame, self.clock));
         let pool = &mut self.pools[pool.0];
         pool.blocks += 1;
+        pool.stats.grow(padded(len));
         pool.allocations = pool.allocations.wrapping_add(1);
         self.table
             .insert(Slot::new(Arc::clone(&header), pool.allocations));
@@ -180,11 +182,13 @@ impl State {
 
     pub(crate) fn force_reserve(&mut self, pool: PoolId, bytes: usize) {
         self.ledger.overspend(pool, bytes);
+        self.pool(pool).stats.grow(bytes);
         self.reserved_bytes += bytes;
     }
 
     pub(crate) fn unreserve(&mut self, pool: PoolId, bytes: usize) {
         self.ledger.account(pool).refund(bytes);
+        self.pool(pool).stats.used_bytes -= bytes;
         self.reserved_bytes -= bytes;
     }
 }

@@ -76,6 +76,7 @@ impl State {
     pub(super) fn truncate(&mut self, header: &Header, len: usize) {
         let tail = header.truncate(len);
         header.account.refund(tail.bytes().len());
+        self.pool(header.account.id).stats.used_bytes -= tail.bytes().len();
         self.arena.give_back(tail);
     }
 
@@ -125,6 +126,7 @@ impl State {
         };
         slot.set(Mark::Leaving, false);
         slot.set(Mark::Hurried, false);
+        self.pools[slot.pool().0].stats.used_bytes -= slot.bytes();
         self.arena.give_back(slot.header.take_frame());
     }
 

@@ -126,6 +126,7 @@ impl State {
         self.unrank(id);
         let slot = &mut self.table[id];
         slot.place = Place::Reading;
+        self.pools[slot.pool().0].stats.grow(slot.bytes());
         let class = match purpose {
             Purpose::Demand => Class::DemandRead,
             Purpose::Prefetch => {
@@ -158,6 +159,7 @@ impl State {
         slot.place = Place::Arrived;
         slot.header.put_frame(arrival.frame);
         if result.is_ok() {
+            self.pools[slot.pool().0].stats.bytes_read += arrival.copy.extent.bytes();
             let stats = self.tiers.stats_of(arrival.copy.extent);
             stats.bytes_read += arrival.copy.extent.bytes();
             stats.blocks_read += 1;

@@ -145,6 +145,7 @@ impl State {
         let stats = self.tiers.stats_of(copy.extent);
         stats.bytes_written += copy.extent.bytes();
         stats.bytes_saved += self.table[id].bytes() as u64 - copy.extent.bytes();
+        self.pool(self.table[id].pool()).stats.bytes_written += copy.extent.bytes();
         self.table[id].copy = Some(copy);
         self.rank_written(id);
         self.leave_writing(id);

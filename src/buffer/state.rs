@@ -20,7 +20,7 @@ use super::{
     wait::{Waiter, WaiterId},
 };
 use crate::{
-    IoStats, MemoryStats, PrefetchStats, Stats,
+    IoStats, MemoryStats, PoolStats, PrefetchStats, Stats,
     memory::{Arena, Budget, Ledger, PoolId},
     pager::PagerStats,
     tier::Tiers,
@@ -73,6 +73,7 @@ pub(super) struct PoolState {
     pub(super) prefetched_bytes: usize,
     pub(super) scans: Scans,
     pub(super) period: Period,
+    pub(super) stats: PoolStats,
 }
 
 impl PoolState {
@@ -227,6 +228,10 @@ impl State {
 
     pub(super) fn pool(&mut self, pool: PoolId) -> &mut PoolState {
         &mut self.pools[pool.0]
+    }
+
+    pub(crate) fn pool_stats(&self, pool: PoolId) -> PoolStats {
+        self.pools[pool.0].stats.clone()
     }
 
     /// Puts a block that is in no queue at the back of one.

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use super::{Account, Claim, Reservation};
 use crate::{
-    Result, WriteGuard,
+    PoolStats, Result, WriteGuard,
     buffer::{Want, block_on},
 };
 
@@ -131,6 +131,13 @@ impl Pool {
         account
             .manager
             .update(|state| state.cancel_pool(account.id));
+    }
+
+    /// The pool's counters as they are now.
+    pub fn stats(&self) -> PoolStats {
+        let account = self.account();
+        let manager = &account.manager;
+        manager.inspect(|state| state.pool_stats(account.id))
     }
 
     /// Whether [`cancel`](Self::cancel) was called.

@@ -246,3 +246,18 @@ fn the_records_of_many_blocks_are_charged_but_fail_nobody() {
     check_all(&blocks);
     assert!(runtime.stats().memory.peak_bytes <= 256 * KIB);
 }
+
+#[test]
+fn a_pool_counts_its_own_memory_and_traffic() {
+    let runtime = runtime(4 * MIB);
+    let (busy, idle) = (pool(&runtime, MIB), pool(&runtime, MIB));
+    let blocks = fill(&busy, 4, 64 * KIB);
+    drop(busy.reserve_blocking(100 * KIB).unwrap());
+    evict_all(&runtime, &blocks);
+    check(&blocks[0], 0);
+    let stats = busy.stats();
+    assert_eq!((stats.used_bytes, stats.peak_bytes), (64 * KIB, 356 * KIB));
+    assert_eq!(stats.bytes_written, 256 << 10);
+    assert_eq!(stats.bytes_read, 64 << 10);
+    assert_eq!(idle.stats().peak_bytes, 0);
+}
