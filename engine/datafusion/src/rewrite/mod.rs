@@ -7,7 +7,6 @@ mod arithmetic;
 mod operand_types;
 mod size;
 mod subquery;
-mod sums;
 mod timestamps;
 
 use std::sync::Arc;
@@ -38,11 +37,9 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let optimizers = &mut builder.optimizer().get_or_insert_default().rules;
     optimizers.insert(0, Arc::new(CheckArithmetic::OfConstants));
     optimizers.push(Arc::new(CheckArithmetic::Everywhere));
-    optimizers.push(Arc::new(sums::CheckSums));
 
     let functions = builder.scalar_functions().get_or_insert_default();
     functions.extend(arithmetic::functions());
-    functions.push(sums::function());
     builder
 }
 

@@ -221,7 +221,9 @@ impl<'a> Planner<'a> {
 
     fn extreme(&self, value: usize, rank: Rank) -> Result<Approach> {
         let plain = value_type(&self.types[value]);
-        if !plain.is_string() && !plain.is_binary() || self.types[value].is_run_ends_type() {
+        let is_fixed = matches!(plain, DataType::FixedSizeBinary(_));
+        let is_bytes = plain.is_string() || plain.is_binary() && !is_fixed;
+        if !is_bytes || self.types[value].is_run_ends_type() {
             return self.pick(value, rank, &[SortKey::new(value, SortOptions::default())]);
         }
         Ok(Approach::State {
