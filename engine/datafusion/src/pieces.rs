@@ -1,5 +1,7 @@
 //! Cuts record batches by the bytes that their values take once written out.
 
+use std::ops::Range;
+
 use datafusion::arrow::array::{Array, AsArray, GenericListArray, OffsetSizeTrait, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
 
@@ -25,6 +27,44 @@ pub fn pieces(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> {
         }
         None
     })
+}
+
+/// Ranges that cover rows of these sizes in order, each a single row or at most [`PIECE_BYTES`].
+pub(crate) fn cut_by_bytes(row_bytes: Vec<usize>) -> impl Iterator<Item = Range<usize>> {
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        let (start, mut bytes) = (end, *row_bytes.get(end)?);
+        let fits = |&&next: &&usize| {
+            bytes = bytes.saturating_add(next);
+            bytes <= PIECE_BYTES
+        };
+        end += 1 + row_bytes[start + 1..].iter().take_while(fits).count();
+        Some(start..end)
+    })
+}
+
+/// Adds the size of each row's value to `totals`.
+pub(crate) fn add_row_bytes(array: &dyn Array, totals: &mut [usize]) {
+    let mut add = |bytes: &dyn Fn(usize) -> usize| {
+        let rows = totals.iter_mut().enumerate();
+        rows.for_each(|(row, total)| *total += bytes(row));
+    };
+    if let Some(width) = array.data_type().primitive_width() {
+        add(&|_| width);
+    } else if let Some(text) = array.as_string_opt::<i32>() {
+        add(&|row| text.value_length(row) as usize);
+    } else if let Some(text) = array.as_string_view_opt() {
+        add(&|row| text.views()[row] as u32 as usize);
+    } else if let Some(dictionary) = array.as_any_dictionary_opt() {
+        let mut sizes = vec![0; dictionary.values().len()];
+        add_row_bytes(dictionary.values(), &mut sizes);
+        if !sizes.is_empty() {
+            let keys = dictionary.normalized_keys();
+            add(&|row| sizes[keys[row]]);
+        }
+    } else {
+        add(&|row| value_bytes(&array.slice(row, 1)));
+    }
 }
 
 /// Counts a shared value each time that it is used, and nothing outside the slice.

@@ -1,4 +1,4 @@
-//! External sort and window operators over Arrow batches, on spillring's blocks.
+//! Sort, window and aggregation operators over Arrow batches, on spillring's blocks.
 //!
 //! Operators are blocking code over iterators of batches, and know nothing of files: they keep rows
 //! in the blocks of a [`spillring::Pool`], and the runtime decides which of those stay in memory.
@@ -15,6 +15,8 @@ mod hash;
 mod key;
 mod ordinal;
 mod percentile;
+#[doc(hidden)]
+pub mod recursion;
 mod sort;
 mod spool;
 pub mod window;

@@ -1,4 +1,5 @@
-//! Readers and writers keep the process within the limit and its slack, as the kernel counts it.
+//! Readers, operators and writers keep the process within the limit and its slack, as the kernel
+//! counts it.
 
 use std::fs;
 use std::process::Stdio;
@@ -88,4 +89,28 @@ fn sixty_four_threads_share_a_small_limit() {
     let sql = "select lag(s) over (partition by value % 1000 order by value) from
                (select value, lpad(cast(value as varchar), 100, '.') s from range(400000))";
     run_within_bound(&Sandbox::new(), "--threads 64 --format none", sql);
+}
+
+#[test]
+fn aggregates_of_many_groups_and_of_giant_ones_keep_the_bound() {
+    let t = "(select value id, lpad(value::text, 300, '.') s from range(200000))";
+    for select in [
+        format!("s, count(*), max(s) from {t} group by s"),
+        format!("id % 3, count(distinct s), median(id), max_by(id, s) from {t} group by 1"),
+        format!("id % 500, string_agg(s, ',' order by id desc) from {t} group by 1"),
+    ] {
+        let sql = format!("select {select}");
+        run_within_bound(&Sandbox::new(), "--threads 4 --format none", &sql);
+    }
+}
+
+#[test]
+fn operators_that_multiply_their_input_keep_the_bound() {
+    for sql in [
+        "select right(repeat(value::text, 20000), 1) from range(9000)",
+        "select sum(l[x + 1]) from (select l, unnest(l) x from (select range(value, 4000) l from range(1)))",
+        "select lpad(value::text, 20000) s from range(5000) order by s desc limit 4000",
+    ] {
+        run_within_bound(&Sandbox::new(), "--threads 8 --format none", sql);
+    }
 }

@@ -9,7 +9,6 @@ use std::sync::{Arc, Weak};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
@@ -17,35 +16,28 @@ use datafusion::physical_plan::{
 };
 use futures::{TryStreamExt, stream};
 use parking_lot::Mutex;
-use spillring::{Pool, Runtime};
+use spillring::{Pool, Runtime, Share};
 use tokio::sync::{OnceCell, watch};
 
-use super::job::{Running, as_stage};
-use super::lease::{Admitted, Demand, Leases, Runs, Seat, runtime_of};
-use super::shared::{Rendezvous, SharedSeat, SharedStates};
-use super::{Expression, Plan};
+use super::job::Running;
+use super::lease::{Admitted, Assignment, Leases, Runs, Seat, runtime_of};
+use super::shared::{Rendezvous, SharedStates};
+use super::{Expression, Plan, schedule};
 use crate::host;
 
-fn demands(plan: &Plan, runs: Runs, all: &mut Vec<(Demand, Runs)>) {
-    if let Some(stage) = as_stage(plan) {
-        let partitions = 0..plan.output_partitioning().partition_count();
-        let own = partitions.flat_map(|partition| stage.demands(partition));
-        let shared = stage.shared_seat().map(SharedSeat::demand);
-        all.extend(own.chain(shared).map(|demand| (demand, runs)));
-    }
-    let repeats = plan.is::<RecursiveQueryExec>();
-    for child in plan.children() {
-        demands(child, if repeats { Runs::Repeatedly } else { runs }, all);
-    }
+/// The memory that `plan` should be promised.
+pub(crate) fn minimum_bytes(plan: &Plan, runtime: &Runtime) -> usize {
+    let optional = host::shares(plan, runtime).map(|share| share.minimum_bytes());
+    schedule::assign(plan).minimum_bytes() + optional.iter().sum::<usize>()
 }
 
-/// The least memory that `plan` can run in.
-pub(crate) fn minimum_bytes(plan: &Plan, runtime: &Runtime) -> usize {
-    let mut all = Vec::new();
-    demands(plan, Runs::Once, &mut all);
-    let shares = all.into_iter().map(|((_, share), _)| share);
-    let shares = shares.chain(host::shares(plan, runtime));
-    shares.map(|share| share.minimum_bytes()).sum()
+/// Adds a share whose minimum is cut to what is left, so that it never gets a query refused. What
+/// its owner uses beyond that is a debt. The minimum that a refusal names is therefore enough.
+fn add_optional(assignment: &mut Assignment, share: Share, runtime: &Runtime) -> Seat {
+    let left_bytes = (runtime.admissible_bytes()).saturating_sub(assignment.minimum_bytes());
+    let (seat, minimum_bytes) = (Seat::new(), share.minimum_bytes().min(left_bytes));
+    assignment.add((seat, share.at_least(minimum_bytes)), Runs::Once);
+    seat
 }
 
 /// One run of a query. Dropping it, after its last stream, stops whatever still works for it.
@@ -80,12 +72,11 @@ impl AdmitExec {
 /// Waits for the plan's memory, and makes the context in which its operators find it.
 async fn admit(plan: &Plan, context: &TaskContext) -> Result<Admission> {
     let runtime = runtime_of(context)?;
-    let mut all = Vec::new();
-    demands(plan, Runs::Once, &mut all);
-    let hosts = host::shares(plan, &runtime).map(|share| (Seat::new(), share));
-    all.extend(hosts.iter().map(|demand| (demand.clone(), Runs::Once)));
-    let mut leases = Leases::admit(&runtime, all).await?;
-    let pools = hosts.map(|(seat, _)| leases.release(seat));
+    let mut assignment = schedule::assign(plan);
+    let optional = host::shares(plan, &runtime);
+    let seats = optional.map(|share| add_optional(&mut assignment, share, &runtime));
+    let mut leases = Leases::admit(&runtime, assignment).await?;
+    let pools = seats.map(|seat| leases.release(seat));
     let context = host::enter(context, plan, &runtime, pools)?;
     let pools = leases.downgrade();
     let config = context.session_config().clone();

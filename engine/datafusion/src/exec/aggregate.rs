@@ -14,10 +14,13 @@ use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
     PlanProperties, StatisticsArgs, apply_expression_roots,
 };
+use spillring::Pool;
 use spillring_operators::Aggregation;
 
 use super::grouping::Grouping;
-use super::job::{self, Batches, Job, Rows, Stage};
+use super::job::{self, Batches, Job, Rows, Stage, Timing, awaiting_first};
+use super::lease::Lease;
+use super::meter::Meter;
 use super::operands::Evaluator;
 use super::output::{columns_of, deliver};
 use super::shared::SharedSeat;
@@ -75,19 +78,21 @@ impl AggregateExec {
 
     fn groups(&self, job: &Job, partition: usize) -> Result<Batches> {
         let partitions = self.properties.partitioning.partition_count();
-        let mut inputs = job.pull_all(&self.input, &self.operands.reads).into_iter();
+        let inputs = job.pull_all(&self.input, &self.operands.reads).into_iter();
+        let mut inputs: Vec<_> = inputs.map(|input| self.operands.over(input)).collect();
+        let meter = |lease: &Lease| Meter::new(&lease.pool, &self.metrics, partition);
         if self.streams() {
-            let pool = job.share(&self.seat, partition, partitions, |pool| Ok(pool.clone()))?;
-            let input = self
-                .operands
-                .over(inputs.next().expect("it has one partition"));
-            return Ok(pool.hold(self.operator.stream(&pool, input)));
+            let state = job.share(&self.seat, partition, partitions, |lease| {
+                Ok((Pool::clone(&lease.pool), meter(lease)))
+            })?;
+            return Ok(state.hold(self.operator.stream(&state.0, inputs.swap_remove(0))));
         }
-        let groups = job.share(&self.seat, partition, partitions, |pool| {
-            let inputs = inputs.map(|input| self.operands.over(input));
-            self.operator.run(pool, inputs.collect()).map_err(to_host)
+        let state = job.share(&self.seat, partition, partitions, |lease| {
+            let (inputs, meter) = (awaiting_first(inputs, lease), meter(lease));
+            let groups = self.operator.run(&lease.pool, inputs).map_err(to_host)?;
+            Ok((groups, meter))
         })?;
-        Ok(groups.hold(groups.split()))
+        Ok(state.hold(state.0.split()))
     }
 }
 
@@ -126,6 +131,13 @@ fn properties(
 }
 
 impl Stage for AggregateExec {
+    fn timing(&self) -> Timing {
+        match self.streams() {
+            true => Timing::Eager,
+            false => Timing::Blocking,
+        }
+    }
+
     fn shared_seat(&self) -> Option<&SharedSeat> {
         Some(&self.seat)
     }
@@ -229,20 +241,5 @@ impl ExecutionPlan for AggregateExec {
         }
     }
 
-    fn execute(
-        &self,
-        partition: usize,
-        context: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
-        Ok(job::execute(
-            self.clone(),
-            self.schema(),
-            partition,
-            context,
-        ))
-    }
-
-    fn metrics(&self) -> Option<MetricsSet> {
-        Some(self.metrics.clone_inner())
-    }
+    run_as_job!();
 }

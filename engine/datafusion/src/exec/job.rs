@@ -19,16 +19,21 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::{
+    ExecutionPlan, ExecutionPlanProperties, StatisticsArgs, StatisticsContext,
+};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use spillring::Pool;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 
-use super::lease::{Demand, Leases, Seat};
-use super::shared::{Shared, SharedSeat};
-use super::{AggregateExec, Plan, SortExec, TotalsExec, WindowExec, from_host, to_host};
+use super::lease::{Demand, Lease, Leases, Seat};
+use super::shared::{Shared, SharedSeat, SharedStates};
+use super::{
+    AggregateExec, Plan, RecursiveExec, SortExec, TotalsExec, UnionExec, WindowExec, from_host,
+    to_host,
+};
 
 /// With room for only one, a job would often wait for its consumer to be given a core.
 const QUEUED_BATCHES: usize = 2;
@@ -49,8 +54,24 @@ pub(super) struct Rows {
     pub(super) count: Option<u64>,
 }
 
+/// When an operator holds memory, compared with its input. See [`schedule`](super::schedule).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Timing {
+    /// From its start.
+    Eager,
+    /// From its input's first batch.
+    Streaming,
+    /// From its input's first batch, and its input has ended before it yields a batch.
+    Blocking,
+}
+
 /// An operator of ours, as the job that runs it sees it.
 pub(super) trait Stage: Send + Sync {
+    /// One that is not eager reads through [`Job::open`] or [`awaiting_first`].
+    fn timing(&self) -> Timing {
+        Timing::Eager
+    }
+
     /// The memory that it needs itself to make `partition`.
     fn demands(&self, _partition: usize) -> Vec<Demand> {
         Vec::new()
@@ -71,11 +92,34 @@ pub(super) trait Stage: Send + Sync {
 }
 
 pub(super) fn as_stage(plan: &Plan) -> Option<&dyn Stage> {
-    let sort = || plan.downcast_ref::<SortExec>().map(|sort| sort as _);
-    let window = || plan.downcast_ref::<WindowExec>().map(|window| window as _);
-    let totals = || plan.downcast_ref::<TotalsExec>().map(|totals| totals as _);
-    let aggregate = || plan.downcast_ref::<AggregateExec>().map(|plan| plan as _);
-    sort().or_else(window).or_else(totals).or_else(aggregate)
+    fn of<S: Stage + ExecutionPlan>(plan: &Plan) -> Option<&dyn Stage> {
+        plan.downcast_ref::<S>().map(|stage| stage as _)
+    }
+    let kinds = [
+        of::<SortExec>,
+        of::<WindowExec>,
+        of::<TotalsExec>,
+        of::<AggregateExec>,
+        of::<UnionExec>,
+        of::<RecursiveExec>,
+    ];
+    kinds.iter().find_map(|kind| kind(plan))
+}
+
+/// Waits for the first batch of the first input, if the operator's pool is shared: the operators
+/// below may use the pool until then.
+pub(super) fn awaiting_first(mut inputs: Vec<Batches>, lease: &Lease) -> Vec<Batches> {
+    if lease.is_shared && !inputs.is_empty() {
+        let first = peeked(inputs.remove(0));
+        inputs.insert(0, first);
+    }
+    inputs
+}
+
+fn peeked(batches: Batches) -> Batches {
+    let mut batches = batches.peekable();
+    batches.peek();
+    Box::new(batches)
 }
 
 /// The demands of `top` and of the stages that run on its thread, from the top down.
@@ -94,6 +138,7 @@ enum Nested {
     OwnThread,
 }
 
+#[derive(Clone)]
 pub(super) struct Job {
     context: Arc<TaskContext>,
     leases: Leases,
@@ -104,7 +149,25 @@ pub(super) struct Job {
 
 impl Job {
     pub(super) fn pool(&self, seat: Seat) -> &Pool {
-        self.leases.pool(seat)
+        &self.lease(seat).pool
+    }
+
+    pub(super) fn lease(&self, seat: Seat) -> &Lease {
+        self.leases.get(seat)
+    }
+
+    /// Frees the shared states in `plan`, all of whose streams have been dropped.
+    pub(super) fn forget(&self, plan: &Plan) {
+        let states = self
+            .context
+            .session_config()
+            .get_extension::<SharedStates>();
+        if let Some((states, seat)) = states.zip(as_stage(plan).and_then(Stage::shared_seat)) {
+            states.forget(seat);
+        }
+        plan.children()
+            .into_iter()
+            .for_each(|child| self.forget(child));
     }
 
     /// The state that an operator's partitions share. The first of them to ask calls `start`, and
@@ -114,7 +177,7 @@ impl Job {
         seat: &SharedSeat,
         partition: usize,
         partitions: usize,
-        start: impl FnOnce(&Pool) -> Result<T>,
+        start: impl FnOnce(&Lease) -> Result<T>,
     ) -> Result<Arc<Shared<T>>> {
         seat.state(&self.context, partition, partitions, start)
     }
@@ -129,14 +192,17 @@ impl Job {
         partitions.map(pull).collect()
     }
 
-    /// Reads some columns of `partition`. If `plan` itself is ours it runs on the calling thread.
-    /// Operators of ours further down get threads of their own.
+    /// Reads some columns of `partition`, and waits for the first batch. If `plan` itself is ours it
+    /// runs on the calling thread. Operators of ours further down get threads of their own.
     pub(super) fn open(&self, plan: &Plan, partition: usize, columns: &[usize]) -> Result<Rows> {
-        if let Some(stage) = as_stage(plan) {
-            return stage.open(self, partition, columns);
-        }
-        let batches = self.poll(plan, partition, columns, &self.consumer, Nested::OwnThread);
-        let count = exact_rows(plan);
+        let Rows { batches, count } = match as_stage(plan) {
+            Some(stage) => stage.open(self, partition, columns)?,
+            None => Rows {
+                batches: self.poll(plan, partition, columns, &self.consumer, Nested::OwnThread),
+                count: exact_rows(plan),
+            },
+        };
+        let batches = peeked(batches);
         Ok(Rows { batches, count })
     }
 

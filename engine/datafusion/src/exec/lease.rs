@@ -51,35 +51,75 @@ pub(super) fn runtime_of(context: &TaskContext) -> Result<Arc<Runtime>> {
     })
 }
 
+/// Which pool each seat gets. Seats that are never in use at the same time may get the same.
+#[derive(Debug, Default)]
+pub(super) struct Assignment {
+    pub(super) shares: Vec<Share>,
+    /// Each with the index of its pool's share.
+    pub(super) seats: Vec<(Seat, usize, Runs)>,
+}
+
+impl Assignment {
+    /// Gives a demand a pool of its own, and returns the pool's index.
+    pub(super) fn add(&mut self, (seat, share): Demand, runs: Runs) -> usize {
+        self.seats.push((seat, self.shares.len(), runs));
+        self.shares.push(share);
+        self.shares.len() - 1
+    }
+
+    pub(super) fn minimum_bytes(&self) -> usize {
+        self.shares.iter().map(Share::minimum_bytes).sum()
+    }
+}
+
+/// One seat's right to a pool.
+#[derive(Clone, Debug)]
+pub(super) struct Lease {
+    pub(super) pool: Arc<Pool>,
+    /// Whether other seats use the pool before or after this one.
+    pub(super) is_shared: bool,
+    runs: Runs,
+}
+
 /// Admitted pools.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Leases(HashMap<Seat, (Arc<Pool>, Runs)>);
+pub(super) struct Leases(HashMap<Seat, Lease>);
 
 impl Leases {
-    pub(super) async fn admit(runtime: &Runtime, demands: Vec<(Demand, Runs)>) -> Result<Self> {
-        let (seats, shares): (Vec<_>, Vec<_>) = demands
-            .into_iter()
-            .map(|((seat, share), runs)| ((seat, runs), share))
-            .unzip();
-        let pools = runtime.admit_all(shares).await;
+    pub(super) async fn admit(runtime: &Runtime, assignment: Assignment) -> Result<Self> {
+        let pools = runtime.admit_all(assignment.shares).await;
         let pools = pools.map_err(|error| to_host(error.into()))?;
-        let leases = seats.into_iter().zip(pools);
-        let leases = leases.map(|((seat, runs), pool)| (seat, (Arc::new(pool), runs)));
-        Ok(Self(leases.collect()))
+        let mut pools: Vec<_> = pools.into_iter().map(|pool| (Arc::new(pool), 0)).collect();
+        for &(_, pool, _) in &assignment.seats {
+            pools[pool].1 += 1;
+        }
+        let lease = |(seat, pool, runs): (Seat, usize, Runs)| {
+            let (pool, seats) = pools[pool].clone();
+            let is_shared = seats > 1;
+            (
+                seat,
+                Lease {
+                    pool,
+                    is_shared,
+                    runs,
+                },
+            )
+        };
+        Ok(Self(assignment.seats.into_iter().map(lease).collect()))
     }
 
     /// Takes pools from the query's admission, so that they end with the operator that uses them.
     /// An operator that is executed apart from its query is admitted here.
     pub(super) async fn take(context: &TaskContext, demands: Vec<Demand>) -> Result<Self> {
         let admitted = context.session_config().get_extension::<Admitted>();
-        let (mut taken, mut missing) = (Self::default(), Vec::new());
+        let (mut taken, mut missing) = (Self::default(), Assignment::default());
         for (seat, share) in demands {
             match admitted.as_ref().and_then(|all| all.0.lock().remove(seat)) {
-                Some(lease) => drop(taken.0.insert(seat, lease)),
-                None => missing.push(((seat, share), Runs::Once)),
+                Some(lease) => _ = taken.0.insert(seat, lease),
+                None => _ = missing.add((seat, share), Runs::Once),
             }
         }
-        if !missing.is_empty() {
+        if !missing.seats.is_empty() {
             taken
                 .0
                 .extend(Self::admit(&*runtime_of(context)?, missing).await?.0);
@@ -87,32 +127,33 @@ impl Leases {
         Ok(taken)
     }
 
-    fn remove(&mut self, seat: Seat) -> Option<(Arc<Pool>, Runs)> {
-        match self.0.get(&seat)? {
-            (pool, Runs::Repeatedly) => Some((pool.clone(), Runs::Repeatedly)),
-            (_, Runs::Once) => self.0.remove(&seat),
+    fn remove(&mut self, seat: Seat) -> Option<Lease> {
+        match self.0.get(&seat)?.runs {
+            Runs::Repeatedly => self.0.get(&seat).cloned(),
+            Runs::Once => self.0.remove(&seat),
         }
     }
 
     /// Gives up a pool that was admitted to run once.
     pub(super) fn release(&mut self, seat: Seat) -> Pool {
-        Arc::unwrap_or_clone(self.0.remove(&seat).expect("it was admitted").0)
+        Arc::unwrap_or_clone(self.0.remove(&seat).expect("it was admitted").pool)
     }
 
     /// Handles that do not keep the pools open.
     pub(super) fn downgrade(&self) -> Vec<Weak<Pool>> {
-        let pools = self.0.values();
-        pools.map(|(pool, _)| Arc::downgrade(pool)).collect()
+        let leases = self.0.values();
+        leases.map(|lease| Arc::downgrade(&lease.pool)).collect()
     }
 
-    pub(super) fn pool(&self, seat: Seat) -> &Pool {
-        &self.0[&seat].0
+    pub(super) fn get(&self, seat: Seat) -> &Lease {
+        &self.0[&seat]
     }
 
     /// Ends the waits of the pools that will not be used again.
     pub(super) fn cancel(&self) {
-        let spent = self.0.values().filter(|(_, runs)| *runs == Runs::Once);
-        spent.for_each(|(pool, _)| pool.cancel());
+        let is_spent = |lease: &&Lease| lease.runs == Runs::Once && !lease.is_shared;
+        let spent = self.0.values().filter(is_spent);
+        spent.for_each(|lease| lease.pool.cancel());
     }
 }
 

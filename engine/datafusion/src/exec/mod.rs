@@ -3,6 +3,40 @@
 //! Each one is a plain description. It finds its runtime and its admitted memory in the
 //! `TaskContext` when it is executed, so a plan can be built in one process and run in another.
 
+/// The method of an `ExecutionPlan` that evaluates no expression.
+macro_rules! without_expressions {
+    () => {
+        fn apply_expressions(
+            &self,
+            _: &mut dyn FnMut(&Expression) -> Result<TreeNodeRecursion>,
+        ) -> Result<TreeNodeRecursion> {
+            Ok(TreeNodeRecursion::Continue)
+        }
+    };
+}
+
+/// The methods of an `ExecutionPlan` that is a [`job::Stage`] and has the field `metrics`.
+macro_rules! run_as_job {
+    () => {
+        fn execute(
+            &self,
+            partition: usize,
+            context: Arc<TaskContext>,
+        ) -> Result<SendableRecordBatchStream> {
+            Ok(job::execute(
+                self.clone(),
+                self.schema(),
+                partition,
+                context,
+            ))
+        }
+
+        fn metrics(&self) -> Option<MetricsSet> {
+            Some(self.metrics.clone_inner())
+        }
+    };
+}
+
 /// The methods of an `ExecutionPlan` whose output is that of its field `input`.
 macro_rules! pass_through {
     () => {
@@ -18,12 +52,7 @@ macro_rules! pass_through {
             vec![false]
         }
 
-        fn apply_expressions(
-            &self,
-            _: &mut dyn FnMut(&Expression) -> Result<TreeNodeRecursion>,
-        ) -> Result<TreeNodeRecursion> {
-            Ok(TreeNodeRecursion::Continue)
-        }
+        without_expressions!();
 
         fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
             vec![ChildStats::At(partition)]
@@ -67,22 +96,7 @@ macro_rules! stage {
             Ok(self.output.statistics(&inputs[0]))
         }
 
-        fn execute(
-            &self,
-            partition: usize,
-            context: Arc<TaskContext>,
-        ) -> Result<SendableRecordBatchStream> {
-            Ok(job::execute(
-                self.clone(),
-                self.schema(),
-                partition,
-                context,
-            ))
-        }
-
-        fn metrics(&self) -> Option<MetricsSet> {
-            Some(self.metrics.clone_inner())
-        }
+        run_as_job!();
     };
 }
 
@@ -108,13 +122,20 @@ mod foreign;
 pub(crate) mod frame;
 mod function;
 mod grouping;
+mod growth;
 mod job;
 mod lease;
+mod meter;
 mod operands;
 mod output;
+mod recursive;
+mod schedule;
 mod shared;
+mod slice;
 mod sort;
 mod totals;
+mod union;
+mod unnest;
 mod window;
 
 use std::sync::Arc;
@@ -131,9 +152,14 @@ pub(crate) use call::WindowCall;
 pub(crate) use canonical::{canonical, canonical_udf, is_ordered_by_bits, without_canonical};
 pub(crate) use fallback::FallbackExec;
 pub(crate) use grouping::Grouping;
+pub(crate) use growth::can_grow;
 pub(crate) use operands::{columns_read, renumber};
+pub(crate) use recursive::RecursiveExec;
+pub(crate) use slice::SliceExec;
 pub(crate) use sort::{SortExec, SortScope};
 pub(crate) use totals::TotalsExec;
+pub(crate) use union::UnionExec;
+pub(crate) use unnest::UnnestExec;
 pub(crate) use window::{WindowExec, WindowSpec};
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;

@@ -11,9 +11,9 @@ use std::sync::{Arc, OnceLock};
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion::execution::TaskContext;
 use parking_lot::Mutex;
-use spillring::{Pool, Share};
+use spillring::Share;
 
-use super::lease::{Demand, Leases, Seat};
+use super::lease::{Demand, Lease, Leases, Seat};
 
 /// Gives the partitions of one execution the same value.
 #[derive(Debug, Default)]
@@ -44,6 +44,14 @@ type Outcome = OnceLock<Result<Arc<dyn Any + Send + Sync>, Arc<DataFusionError>>
 #[derive(Debug, Default)]
 pub(super) struct SharedStates(Mutex<HashMap<Seat, Rendezvous<Outcome>>>);
 
+impl SharedStates {
+    /// Drops the state of an operator whose other partitions will never be read.
+    pub(super) fn forget(&self, seat: &SharedSeat) {
+        let forgotten = self.0.lock().remove(&seat.seat);
+        drop(forgotten);
+    }
+}
+
 /// A state, and the pool that was admitted for it.
 pub(super) struct Shared<T> {
     state: T,
@@ -56,11 +64,18 @@ impl<T: Send + Sync + 'static> Shared<T> {
         self: &Arc<Self>,
         batches: I,
     ) -> Box<dyn Iterator<Item = I::Item> + Send> {
-        let state = self.clone();
-        Box::new(batches.inspect(move |_| {
-            let _held = &state;
-        }))
+        holding(batches, self.clone())
     }
+}
+
+/// Keeps `value` until `items` have been dropped.
+pub(super) fn holding<I: Iterator + Send + 'static>(
+    items: I,
+    value: impl Send + 'static,
+) -> Box<dyn Iterator<Item = I::Item> + Send> {
+    Box::new(items.inspect(move |_| {
+        let _held = &value;
+    }))
 }
 
 impl<T> Deref for Shared<T> {
@@ -98,7 +113,7 @@ impl SharedSeat {
         context: &TaskContext,
         partition: usize,
         partitions: usize,
-        start: impl FnOnce(&Pool) -> Result<T>,
+        start: impl FnOnce(&Lease) -> Result<T>,
     ) -> Result<Arc<Shared<T>>> {
         let states = context.session_config().get_extension::<SharedStates>();
         let states = states.as_ref().unwrap_or(&self.apart);
@@ -110,7 +125,7 @@ impl SharedSeat {
         let outcome = outcome.get_or_init(|| {
             let leases = pollster::block_on(Leases::take(context, vec![self.demand()]))?;
             Ok(Arc::new(Shared {
-                state: start(leases.pool(self.seat))?,
+                state: start(leases.get(self.seat))?,
                 _leases: leases,
             }))
         });

@@ -19,8 +19,9 @@ use datafusion::physical_plan::{
 use spillring::Share;
 use spillring_operators::Sort;
 
-use super::job::{self, Job, Rows, Stage};
+use super::job::{self, Job, Rows, Stage, Timing, awaiting_first};
 use super::lease::{Demand, Seat};
+use super::meter::Meter;
 use super::operands::{Evaluator, Operands};
 use super::output::{Output, columns_of, deliver};
 use super::{Expression, Plan, to_host};
@@ -40,6 +41,7 @@ pub(crate) struct SortExec {
     input: Plan,
     ordering: LexOrdering,
     scope: SortScope,
+    limit: Option<usize>,
     output: Output,
     seat: Seat,
     share: Share,
@@ -48,6 +50,16 @@ pub(crate) struct SortExec {
 
 impl SortExec {
     pub(crate) fn try_new(input: Plan, ordering: LexOrdering, scope: SortScope) -> Result<Self> {
+        Self::limited(input, ordering, scope, None)
+    }
+
+    /// A sort of which only the first `limit` rows will be read.
+    pub(crate) fn limited(
+        input: Plan,
+        ordering: LexOrdering,
+        scope: SortScope,
+        limit: Option<usize>,
+    ) -> Result<Self> {
         let mut known = input.equivalence_properties().clone();
         known.clear_orderings();
         let partitioning = match scope {
@@ -65,11 +77,14 @@ impl SortExec {
             input.boundedness(),
         );
         let columns: Vec<_> = (0..input.schema().fields().len()).collect();
-        let share = operator(&input, &ordering, scope, &columns)?.0.share();
+        let share = operator(&input, &ordering, (scope, limit), &columns)?
+            .0
+            .share();
         Ok(Self {
             input,
             ordering,
             scope,
+            limit,
             output: Output::new(whole.with_scheduling_type(SchedulingType::Cooperative)),
             seat: Seat::new(),
             share,
@@ -86,7 +101,7 @@ impl SortExec {
 fn operator(
     input: &Plan,
     ordering: &LexOrdering,
-    scope: SortScope,
+    (scope, limit): (SortScope, Option<usize>),
     columns: &[usize],
 ) -> Result<(Sort, Evaluator, Vec<usize>)> {
     let mut operands = Operands::new(input.schema());
@@ -100,17 +115,30 @@ fn operator(
     let sort =
         Sort::new(operands.schema.clone(), keys).and_then(|sort| sort.with_kept_columns(kept));
     let sort = sort.map_err(to_host)?.with_threads(threads);
+    let sort = limit.into_iter().fold(sort, Sort::with_limit);
     Ok((sort, operands, picks))
 }
 
 impl Stage for SortExec {
+    fn timing(&self) -> Timing {
+        match self.scope {
+            SortScope::All { .. } => Timing::Blocking,
+            SortScope::Partition => Timing::Eager,
+        }
+    }
+
     fn demands(&self, partition: usize) -> Vec<Demand> {
         vec![(self.seat.at(partition), self.share.clone())]
     }
 
     fn open(&self, job: &Job, partition: usize, columns: &[usize]) -> Result<Rows> {
         let (columns, schema) = self.output.select(columns)?;
-        let (sort, operands, picks) = operator(&self.input, &self.ordering, self.scope, &columns)?;
+        let (sort, operands, picks) = operator(
+            &self.input,
+            &self.ordering,
+            (self.scope, self.limit),
+            &columns,
+        )?;
         let known =
             StatisticsContext::new().compute(self.input.as_ref(), &StatisticsArgs::new())?;
         let partitions = match self.scope {
@@ -125,12 +153,15 @@ impl Stage for SortExec {
         let inputs = partitions.map(|p| operands.over(job.pull(&self.input, p, &operands.reads)));
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let timer = metrics.elapsed_compute().timer();
-        let sorted = sort.run(job.pool(self.seat.at(partition)), inputs.collect());
+        let lease = job.lease(self.seat.at(partition));
+        let inputs = awaiting_first(inputs.collect(), lease);
+        let meter = Meter::new(&lease.pool, &self.metrics, partition);
+        let sorted = sort.run(&lease.pool, inputs);
         timer.done();
         let sorted = sorted.map_err(to_host)?;
         Ok(Rows {
             count: Some(sorted.row_count()),
-            batches: deliver(sorted.map(columns_of), picks, schema, metrics),
+            batches: meter.hold(deliver(sorted.map(columns_of), picks, schema, metrics)),
         })
     }
 }
@@ -143,6 +174,9 @@ impl DisplayAs for SortExec {
             return write!(f, "{}", self.ordering);
         }
         write!(f, "{}: expr=[{}], ", self.name(), self.ordering)?;
+        if let Some(rows) = self.limit {
+            write!(f, "fetch={rows}, ")?;
+        }
         match self.scope {
             SortScope::All { threads } => write!(f, "threads={threads}{}", self.output),
             SortScope::Partition => write!(f, "preserve_partitioning=true{}", self.output),
@@ -162,7 +196,12 @@ impl ExecutionPlan for SortExec {
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        let mut sort = Self::try_new(children.swap_remove(0), self.ordering.clone(), self.scope)?;
+        let mut sort = Self::limited(
+            children.swap_remove(0),
+            self.ordering.clone(),
+            self.scope,
+            self.limit,
+        )?;
         sort.output = sort.output.narrowed(self.output.projection())?;
         sort.seat = self.seat;
         Ok(Arc::new(sort))

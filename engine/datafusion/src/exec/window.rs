@@ -24,8 +24,9 @@ use datafusion::physical_plan::{
 };
 use spillring_operators::Window;
 
-use super::job::{self, Job, Rows, Stage};
+use super::job::{self, Job, Rows, Stage, Timing};
 use super::lease::{Demand, Seat};
+use super::meter::Meter;
 use super::operands::{Evaluator, Operands};
 use super::output::{Output, columns_of, deliver};
 use super::{Expression, Plan, WindowCall, listed, to_host, without_canonical};
@@ -121,6 +122,10 @@ impl WindowExec {
 }
 
 impl Stage for WindowExec {
+    fn timing(&self) -> Timing {
+        Timing::Streaming
+    }
+
     fn demands(&self, _: usize) -> Vec<Demand> {
         vec![(self.seat, self.whole.share())]
     }
@@ -133,6 +138,7 @@ impl Stage for WindowExec {
         let (columns, schema) = self.output.select(columns)?;
         let (window, operands, picks) = self.spec.operator(self.input.schema(), &columns)?;
         let Rows { batches, count } = job.open(&self.input, 0, &operands.reads)?;
+        let meter = Meter::new(job.pool(self.seat), &self.metrics, 0);
         let mut windowed = window.run(job.pool(self.seat), operands.over(batches));
         if let Some(count) = count {
             windowed = windowed.with_row_count(count);
@@ -146,7 +152,7 @@ impl Stage for WindowExec {
             batch
         });
         let metrics = BaselineMetrics::new(&self.metrics, 0);
-        let batches = deliver(batches.map(columns_of), picks, schema, metrics);
+        let batches = meter.hold(deliver(batches.map(columns_of), picks, schema, metrics));
         Ok(Rows { batches, count })
     }
 }

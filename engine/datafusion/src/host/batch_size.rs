@@ -1,13 +1,6 @@
-//! DataFusion's filters, repartitions and joins gather a fixed number of rows into a batch, and
+//! DataFusion's sources and a user's operators put a fixed number of rows in a batch, and
 //! reserve nothing for it. That number must therefore follow the width of the query's rows.
 
-use std::sync::Arc;
-
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::config::ConfigOptions;
-use datafusion::error::Result;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 
 use super::Plan;
@@ -34,33 +27,4 @@ fn row_bytes(source: &Plan) -> Option<usize> {
         .total_byte_size
         .get_value()?
         .checked_div(*statistics.num_rows.get_value()?)
-}
-
-/// A filter takes its batch size when it is planned, the other operators when they run.
-#[derive(Debug)]
-pub(super) struct FilterBatchSize {
-    pub limit_bytes: usize,
-}
-
-impl PhysicalOptimizerRule for FilterBatchSize {
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        plan.transform_up(|node| {
-            if let Some(filter) = node.downcast_ref::<FilterExec>()
-                && let rows = rows(&node, self.limit_bytes)
-                && rows < filter.batch_size()
-            {
-                return Ok(Transformed::yes(Arc::new(filter.with_batch_size(rows)?)));
-            }
-            Ok(Transformed::no(node))
-        })
-        .data()
-    }
-
-    fn name(&self) -> &str {
-        "spillring_filter_batch_size"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
-    }
 }

@@ -25,9 +25,8 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::prelude::SessionConfig;
 use spillring::{Pool, Runtime, Share};
 
-use crate::exec::Plan;
+use crate::exec::{Plan, UnionExec};
 use crate::scan::{BoundedScans, ParquetScanExec};
-use batch_size::FilterBatchSize;
 use memory::{BudgetPool, FLOOR_BYTES};
 use piecewise::{PiecewiseExec, PiecewiseJoins};
 use spill::{BLOCK_BYTES, SpillFiles};
@@ -51,9 +50,6 @@ pub(crate) fn install(
     *env = on_pools(env, runtime, [pool.clone(), pool])?;
 
     let options = builder.config().get_or_insert_default().options_mut();
-    // Aggregates that stop at a limit neither spill nor run piecewise.
-    options.optimizer.enable_topk_aggregation = false;
-    options.optimizer.enable_distinct_aggregation_soft_limit = false;
     let execution = &mut options.execution;
     // An exchange's reader waits on its oldest open spill file while the writers fill another, which
     // can deadlock. A file that closes after each batch is never left open.
@@ -76,7 +72,6 @@ pub(crate) fn install(
             Arc::new(PiecewiseJoins { limit_bytes }),
         );
         rules.insert(0, Arc::new(BoundedScans { limit_bytes }));
-        rules.push(Arc::new(FilterBatchSize { limit_bytes }));
     }
     Ok(builder)
 }
@@ -147,9 +142,16 @@ impl Needs {
         if builds_table || plan.is::<RepartitionExec>() {
             self.spillers += plan.output_partitioning().partition_count();
         }
-        plan.children()
-            .into_iter()
-            .for_each(|child| self.add(child));
+        let (before_bytes, mut most_bytes) = (self.scan_bytes, 0);
+        for child in plan.children() {
+            // Only one branch of a union is open at a time.
+            if plan.is::<UnionExec>() {
+                self.scan_bytes = before_bytes;
+            }
+            self.add(child);
+            most_bytes = most_bytes.max(self.scan_bytes);
+        }
+        self.scan_bytes = self.scan_bytes.max(most_bytes);
     }
 }
 

@@ -1,14 +1,17 @@
-//! Plans windows and sorts on spillring's operators.
+//! Plans queries on spillring's operators.
 //!
 //! A query passes through these steps, around DataFusion's own:
 //! 1. [`frames`], before type coercion, keeps frames from being refused or changed by it.
 //! 2. [`disclose`] makes the logical facts of each window call visible in the physical plan.
 //! 3. [`windows`], the first physical rule, chooses an operator and an order for each window.
-//! 4. [`sorts`], the last, replaces DataFusion's sorts and puts admission at the root.
+//! 4. [`unions`] and [`aggregates`] replace DataFusion's before it places any exchange.
+//! 5. [`sorts`] replaces its sorts, once it has decided where they go.
+//! 6. [`buffers`], the last, replaces whatever else holds rows, and puts admission at the root.
 //!
 //! They wrap or extend what the context already has, so a host's own planner and rules still apply.
 
 mod aggregates;
+mod buffers;
 mod defaults;
 mod disclose;
 mod fallback;
@@ -16,6 +19,7 @@ mod frames;
 mod order;
 mod rescan;
 mod sorts;
+mod unions;
 mod windows;
 
 use std::sync::Arc;
@@ -58,8 +62,10 @@ pub(crate) fn install(state: SessionState, runtime: &Runtime) -> SessionStateBui
         .position(|rule| rule.name() == statistics.name());
     let after = answered.map_or(0, |index| index + 1);
     rules.insert(after, Arc::new(aggregates::PlanAggregates));
+    rules.insert(after, Arc::new(unions::PlanUnions));
     rules.insert(0, Arc::new(windows::PlanWindows));
-    rules.push(Arc::new(sorts::PlanSorts::new(runtime.limit_bytes())));
+    rules.push(Arc::new(sorts::PlanSorts));
+    rules.push(Arc::new(buffers::BoundBuffers));
 
     let session_id = state.session_id().to_owned();
     let mut builder = SessionStateBuilder::new_from_existing(state)
@@ -94,6 +100,12 @@ impl QueryPlanner for Planner {
             return self.inner.create_physical_plan(&plan, session).await;
         };
         let mut state = state.clone();
+        // Only a user's window function is left to DataFusion, which would put an exchange below it.
+        state
+            .config_mut()
+            .options_mut()
+            .optimizer
+            .repartition_windows = false;
         let affordable = (self.runtime.limit_bytes() / PARTITION_BYTES).max(1);
         let mut partitions = state.config().target_partitions().min(affordable);
         loop {

@@ -1,4 +1,4 @@
-//! The last physical rule: puts DataFusion's sorts on ours, and admission at the root.
+//! Puts DataFusion's sorts on ours.
 //!
 //! It also takes out the exchanges that DataFusion puts around any operator in the hope of using
 //! more cores. Our sort brings its own threads, so around it they would only buffer and copy.
@@ -17,25 +17,13 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec as HostSortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{
-    ExecutionPlanProperties, Partitioning, StatisticsArgs, StatisticsContext,
-    replace_children_if_necessary,
+    ExecutionPlanProperties, Partitioning, replace_children_if_necessary,
 };
 
-use crate::exec::{
-    self, AdmitExec, AggregateExec, Plan, SortExec, SortScope, TotalsExec, is_ordered_by_bits,
-};
-
-/// DataFusion's top-k cannot spill. It is used while its rows should fit this part of the limit.
-const TOP_K_PART: usize = 32;
-/// The size of a row that statistics say nothing about.
-const UNKNOWN_ROW_BYTES: usize = 1 << 10;
-/// What a top-k keeps for each row beside the row itself: a heap entry and an encoded key.
-const TOP_K_ENTRY_BYTES: usize = 96;
+use crate::exec::{self, AggregateExec, Plan, SortExec, SortScope, TotalsExec, is_ordered_by_bits};
 
 #[derive(Debug)]
-pub(super) struct PlanSorts {
-    top_k_bytes: usize,
-}
+pub(super) struct PlanSorts;
 
 /// What reads an operator's output, apart from projections and filters.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,16 +60,11 @@ impl PhysicalOptimizerRule for PlanSorts {
                 false => Ok(Transformed::no(plan)),
             }
         });
-        Ok(Arc::new(AdmitExec::new(plan?.data)))
+        Ok(plan?.data)
     }
 }
 
 impl PlanSorts {
-    pub(super) fn new(limit_bytes: usize) -> Self {
-        let top_k_bytes = limit_bytes / TOP_K_PART;
-        Self { top_k_bytes }
-    }
-
     fn rewrite(&self, plan: Plan, reader: Reader, threads: usize) -> Result<Plan> {
         if let Some(sort) = plan.downcast_ref::<HostSortExec>()
             && self.suits(sort)?
@@ -128,7 +111,12 @@ impl PlanSorts {
             let input = self.rewrite(sort.input().clone(), Reader::Sort, threads)?;
             (ready_for_sort(input), SortScope::All { threads })
         };
-        let ours = Arc::new(SortExec::try_new(input, sort.expr().clone(), scope)?);
+        let ours = Arc::new(SortExec::limited(
+            input,
+            sort.expr().clone(),
+            scope,
+            sort.fetch(),
+        )?);
         Ok(match sort.fetch() {
             Some(fetch) => Arc::new(LocalLimitExec::new(ours, fetch)),
             None => ours,
@@ -140,19 +128,6 @@ impl PlanSorts {
         // An operator that asked for floats in order, such as a merge join, means their bits.
         for key in sort.expr() {
             if is_ordered_by_bits(&key.expr, &input.schema())? {
-                return Ok(false);
-            }
-        }
-        if let Some(fetch) = sort.fetch() {
-            let known = StatisticsContext::new().compute(input.as_ref(), &StatisticsArgs::new())?;
-            let size = known
-                .total_byte_size
-                .get_value()
-                .zip(known.num_rows.get_value());
-            let row_bytes = size.and_then(|(bytes, &rows)| bytes.checked_div(rows));
-            let row_bytes = row_bytes.unwrap_or(UNKNOWN_ROW_BYTES) + TOP_K_ENTRY_BYTES;
-            let rows = fetch.saturating_mul(partitions(input));
-            if rows.saturating_mul(row_bytes) <= self.top_k_bytes {
                 return Ok(false);
             }
         }
@@ -180,8 +155,8 @@ fn ready_for_sort(input: Plan) -> Plan {
 }
 
 fn is_exchanged(plan: &Plan) -> bool {
-    let exchanged =
-        || plan.is::<RepartitionExec>() || plan.children().into_iter().any(is_exchanged);
+    let is_hashed = plan.is::<RepartitionExec>() && !is_round_robin(plan);
+    let exchanged = || is_hashed || plan.children().into_iter().any(is_exchanged);
     partitions(plan) > 1 && exchanged()
 }
 

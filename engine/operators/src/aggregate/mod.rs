@@ -76,6 +76,9 @@ pub struct Aggregation {
 }
 
 impl Aggregation {
+    /// Of an aggregation that sorts nothing.
+    pub(crate) const MINIMUM_BYTES: usize = budget::THREAD_BYTES;
+
     /// Describes an aggregation of batches with this schema by the columns `keys`, on one thread.
     ///
     /// # Errors
@@ -173,7 +176,7 @@ impl Aggregation {
         match plan.holds_one_group() {
             true => share.at_least(budget::ONE_GROUP_BYTES).at_most(0),
             false => share
-                .at_least(budget::THREAD_BYTES + usize::from(sorts) * Sort::MINIMUM_BYTES)
+                .at_least(Self::MINIMUM_BYTES + usize::from(sorts) * Sort::MINIMUM_BYTES)
                 .expecting(1 << 30),
         }
     }

@@ -108,8 +108,23 @@ impl KeyTable {
         }
     }
 
+    /// Whether the table has the key of this row.
+    pub fn contains(&self, source: &impl Columns, row: usize, hash: u64) -> bool {
+        !self.slots.is_empty() && self.find(source, row, hash as u32).is_ok()
+    }
+
     #[cold]
     fn intern_row(&mut self, source: &impl Columns, row: usize, tag: u32) -> u32 {
+        self.find(source, row, tag).unwrap_or_else(|empty| {
+            let number = self.len() as u32;
+            self.slots[empty] = slot(tag, number);
+            self.keys.append(source, row..row + 1);
+            number
+        })
+    }
+
+    /// The number of a row's key, or else the empty slot where it belongs.
+    fn find(&self, source: &impl Columns, row: usize, tag: u32) -> Result<u32, usize> {
         let mask = self.slots.len() - 1;
         let mut at = tag as usize & mask;
         while self.slots[at] != 0 {
@@ -118,14 +133,11 @@ impl KeyTable {
             if tag_of(self.slots[at]) == tag
                 && columns.all(|(held, given)| held.get(number as usize) == given.get(row))
             {
-                return number;
+                return Ok(number);
             }
             at = (at + 1) & mask;
         }
-        let number = self.len() as u32;
-        self.slots[at] = slot(tag, number);
-        self.keys.append(source, row..row + 1);
-        number
+        Err(at)
     }
 
     fn reserve(&mut self, keys: usize) {

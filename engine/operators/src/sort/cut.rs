@@ -10,6 +10,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use spillring::Pool;
+
 use super::compare::{FlatKey, first_difference};
 use super::order::SCRATCH_BYTES;
 use super::run::Run;
@@ -226,6 +228,24 @@ impl Cutter {
             cursor.prefetch(self.prefetch_slices);
         }
         Ok(Some(slice))
+    }
+
+    /// The rows that are in no slice yet, as runs. Every slice must have been dropped.
+    pub fn take_rest(&mut self, pool: &Pool) -> Result<Vec<Run>> {
+        let cursors = self.cursors.drain(..).filter(|c| !c.pages.is_empty());
+        let rest = |cursor: Cursor| {
+            let pages = cursor.pages.into_iter().map(Arc::into_inner);
+            let mut pages: Vec<_> = pages.map(|page| page.expect("no slice is left")).collect();
+            if cursor.consumed > 0 {
+                let guard = pages[0].block.pin_blocking()?;
+                let rows = cursor.consumed..pages[0].rows;
+                let unread = StoredPage::copy(pool, &Page::new(&guard), rows)?;
+                drop(guard);
+                pages[0] = unread;
+            }
+            Ok(Run { pages })
+        };
+        cursors.map(rest).collect()
     }
 
     /// Marks the rows of the next slice and returns their size, or `None` if they are too many.

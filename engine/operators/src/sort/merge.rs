@@ -139,7 +139,7 @@ impl<P: Part> Shared<P> {
 type Memory = (Reservation, Claim);
 
 /// The rows of several runs, in order.
-pub(super) struct Merge<P> {
+pub(super) struct Merge<P: Part> {
     shared: Arc<Shared<P>>,
     helpers: Vec<JoinHandle<()>>,
     workspace: Workspace,
@@ -192,6 +192,7 @@ impl<P: Part> Merge<P> {
                 .flatten()
             {
                 Some(outcome) => break outcome,
+                None if queue.closed && queue.outcomes.is_empty() => return Ok(None),
                 None => self.shared.work_or_wait(&mut queue, &mut self.workspace),
             }
         };
@@ -202,12 +203,24 @@ impl<P: Part> Merge<P> {
         self.ready = parts.unwrap_or_default().into_iter();
         Ok(self.ready.next())
     }
-}
 
-impl<P> Drop for Merge<P> {
-    fn drop(&mut self) {
+    /// Ends the merge after the slices that it has begun.
+    pub fn stop(&self) {
         self.shared.queue.lock().closed = true;
         self.shared.changed.notify_all();
+    }
+
+    /// The rows that a merge has not yielded, once it has yielded its last part.
+    pub fn into_rest(self, pool: &Pool) -> Result<Vec<Run>> {
+        let shared = Arc::clone(&self.shared);
+        drop(self);
+        shared.cutter.lock().0.take_rest(pool)
+    }
+}
+
+impl<P: Part> Drop for Merge<P> {
+    fn drop(&mut self) {
+        self.stop();
         for helper in self.helpers.drain(..) {
             // A helper's panic has been passed on in its slice's outcome.
             let _ = helper.join();

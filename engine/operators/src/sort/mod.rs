@@ -7,6 +7,7 @@
 
 mod compare;
 mod cut;
+mod cutoff;
 mod merge;
 mod order;
 mod passes;
@@ -27,7 +28,9 @@ use spillring::{Pool, Share};
 use crate::flat::Layout;
 use crate::{Error, Result, SortKey};
 use compare::FlatKey;
+use cutoff::Cutoff;
 use merge::Merge;
+use run::Run;
 use sizes::Sizes;
 
 /// Sorts Arrow batches of any total size within a pool's share of memory.
@@ -59,7 +62,11 @@ pub struct Sort {
     keys: Arc<[FlatKey]>,
     threads: usize,
     expected_rows: Option<usize>,
+    limit: Option<usize>,
 }
+
+/// A sort that keeps at most this many rows is unlikely to have use for much memory.
+const FEW_ROWS: usize = 10_000;
 
 impl Sort {
     pub(crate) const MINIMUM_BYTES: usize = sizes::THREAD_BYTES;
@@ -80,6 +87,7 @@ impl Sort {
             keys,
             threads: 1,
             expected_rows: None,
+            limit: None,
         })
     }
 
@@ -90,11 +98,13 @@ impl Sort {
             stated_keys,
             threads,
             expected_rows,
+            limit,
             ..
         } = self;
         Ok(Self {
             threads,
             expected_rows,
+            limit,
             ..Self::on_layout(layout, stated_keys)?
         })
     }
@@ -115,6 +125,12 @@ impl Sort {
         }
     }
 
+    /// Yields only the first `rows` rows, and stores few of the others.
+    pub fn with_limit(self, rows: usize) -> Self {
+        let limit = Some(rows);
+        Self { limit, ..self }
+    }
+
     /// The schema of the output.
     pub fn schema(&self) -> SchemaRef {
         self.layout.output().clone()
@@ -122,8 +138,13 @@ impl Sort {
 
     /// The memory to admit this sort with.
     pub fn share(&self) -> Share {
-        Share::named("sort")
-            .at_least(Self::MINIMUM_BYTES)
+        let heap_bytes = self.limit.map_or(0, |_| cutoff::HEAP_BYTES);
+        let share = match self.limit {
+            Some(..=FEW_ROWS) => Share::named("top-k").at_most(sizes::useful_bytes(self.threads)),
+            _ => Share::named("sort"),
+        };
+        share
+            .at_least(Self::MINIMUM_BYTES + heap_bytes)
             .expecting(1 << 30)
     }
 
@@ -132,19 +153,60 @@ impl Sort {
     where
         I: Iterator<Item = Result<RecordBatch>> + Send,
     {
-        let runs = passes::reduce(self, pool, runs::build(self, pool, inputs)?)?;
+        let cutoff = |limit| Cutoff::new(pool, self.layout.input(), &self.stated_keys, limit);
+        let cutoff = self.limit.and_then(cutoff);
+        let runs = runs::build(self, pool, inputs, cutoff)?;
+        let rows: usize = runs.iter().map(Run::row_count).sum();
+        let rows = rows.min(self.limit.unwrap_or(rows));
         Ok(Sorted {
-            row_count: runs.iter().map(|run| run.row_count() as u64).sum(),
-            merge: Some(Merge::start(self, pool, Sizes::beside(pool, &runs), runs)?),
+            row_count: rows as u64,
+            rows_left: rows,
+            merge: Some(FinalMerge::plan(self, pool, runs)?),
         })
+    }
+}
+
+/// The merge that yields the output, and the share that it was planned for.
+struct FinalMerge {
+    merge: Merge<RecordBatch>,
+    sort: Sort,
+    pool: Pool,
+    share_bytes: usize,
+}
+
+impl FinalMerge {
+    fn plan(sort: &Sort, pool: &Pool, runs: Vec<Run>) -> Result<Self> {
+        let runs = passes::reduce(sort, pool, runs)?;
+        Ok(Self {
+            share_bytes: pool.share_bytes(),
+            merge: Merge::start(sort, pool, Sizes::beside(pool, &runs), runs)?,
+            sort: sort.clone(),
+            pool: pool.clone(),
+        })
+    }
+
+    /// With less than half of its share a merge would read each page many times, so it plans again.
+    fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
+        if self.pool.share_bytes() < self.share_bytes / 2 {
+            self.merge.stop();
+        }
+        if let Some(batch) = self.merge.next_part()? {
+            return Ok(Some((batch, self)));
+        }
+        let runs = self.merge.into_rest(&self.pool)?;
+        match runs.is_empty() {
+            true => Ok(None),
+            false => Self::plan(&self.sort, &self.pool, runs)?.next(),
+        }
     }
 }
 
 /// The output of a [`Sort`], in batches of at most about a megabyte. Dropping it frees its blocks.
 pub struct Sorted {
     row_count: u64,
+    rows_left: usize,
     /// `None` after the last batch, an error or a panic.
-    merge: Option<Merge<RecordBatch>>,
+    merge: Option<FinalMerge>,
 }
 
 impl Sorted {
@@ -158,12 +220,13 @@ impl Iterator for Sorted {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let mut merge = self.merge.take()?;
-        let next = merge.next_part().transpose();
-        if matches!(next, Some(Ok(_))) {
+        let merge = self.merge.take().filter(|_| self.rows_left > 0)?;
+        Some(merge.next().transpose()?.map(|(batch, merge)| {
+            let rows = batch.num_rows().min(self.rows_left);
+            self.rows_left -= rows;
             self.merge = Some(merge);
-        }
-        next
+            batch.slice(0, rows)
+        }))
     }
 }
 

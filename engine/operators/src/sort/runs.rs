@@ -11,6 +11,7 @@ use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use spillring::Pool;
 
+use super::cutoff::Cutoff;
 use super::order::SCRATCH_BYTES;
 use super::run::{PageSorter, Run};
 use super::sizes::{FRAME_BYTES, LARGEST_PAGE_BYTES, Sizes, THREAD_BYTES};
@@ -20,7 +21,12 @@ use super::{Sort, spawn_failed};
 use crate::Result;
 use crate::flat::{Columns, Page, PageWriter};
 
-pub(super) fn build<I>(sort: &Sort, pool: &Pool, inputs: Vec<I>) -> Result<Vec<Run>>
+pub(super) fn build<I>(
+    sort: &Sort,
+    pool: &Pool,
+    inputs: Vec<I>,
+    cutoff: Option<Cutoff>,
+) -> Result<Vec<Run>>
 where
     I: Iterator<Item = Result<RecordBatch>> + Send,
 {
@@ -30,6 +36,7 @@ where
     let shared = Shared {
         sort,
         pool,
+        cutoff: cutoff.as_ref(),
         threads: 1 + claim.bytes() / THREAD_BYTES,
         inputs: inputs
             .into_iter()
@@ -37,6 +44,7 @@ where
             .collect(),
         next_input: AtomicUsize::new(0),
         failed: AtomicBool::new(false),
+        dropped_rows: AtomicUsize::new(0),
         seen_rows: AtomicUsize::new(0),
         seen_bytes: AtomicUsize::new(0),
         runs: Mutex::default(),
@@ -78,11 +86,14 @@ const INPUT_STACK_BYTES: usize = 16 << 20;
 struct Shared<'a, I> {
     sort: &'a Sort,
     pool: &'a Pool,
+    cutoff: Option<&'a Cutoff<'a>>,
     threads: usize,
     /// `None` once drained.
     inputs: Vec<Mutex<Option<I>>>,
     next_input: AtomicUsize,
     failed: AtomicBool,
+    /// Those that the cutoff has dropped, which count nowhere else.
+    dropped_rows: AtomicUsize,
     seen_rows: AtomicUsize,
     /// With the scratch words that ordering them takes.
     seen_bytes: AtomicUsize,
@@ -108,9 +119,13 @@ impl<I: Iterator<Item = Result<RecordBatch>>> Shared<'_, I> {
         let mut waiting = Waiting::default();
         let unstarted =
             std::iter::from_fn(|| self.inputs.get(self.next_input.fetch_add(1, Relaxed)));
-        let is_large = || self.seen_bytes.load(Relaxed) > THREAD_BYTES;
+        let is_large = || {
+            self.seen_bytes.load(Relaxed) + self.dropped_rows.load(Relaxed) * SCRATCH_BYTES
+                > THREAD_BYTES
+        };
         for input in unstarted.chain(self.inputs.iter().filter(|_| is_large())) {
             while let Some(batch) = self.pull(input).transpose()? {
+                let batch = self.cut_off(batch)?;
                 layout.flatten(&batch, &mut |rows| {
                     self.take_in(rows, &mut writer, &mut waiting)
                 })?;
@@ -124,6 +139,16 @@ impl<I: Iterator<Item = Result<RecordBatch>>> Shared<'_, I> {
             .into_iter()
             .for_each(|page| waiting.push(page));
         self.make_runs(&mut waiting, 0)
+    }
+
+    fn cut_off(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        let Some(cutoff) = self.cutoff else {
+            return Ok(batch);
+        };
+        self.sort.layout.check(&batch)?;
+        let (rows, kept) = (batch.num_rows(), cutoff.filter(batch)?);
+        self.dropped_rows.fetch_add(rows - kept.num_rows(), Relaxed);
+        Ok(kept)
     }
 
     fn take_in(
@@ -174,7 +199,7 @@ impl<I: Iterator<Item = Result<RecordBatch>>> Shared<'_, I> {
         let total_rows = self
             .sort
             .expected_rows
-            .filter(|&total| total >= rows)
+            .filter(|&total| total >= rows && self.cutoff.is_none())
             .unwrap_or(rows * 4);
         let total_bytes = total_rows.saturating_mul(bytes / rows.max(1));
         let run_bytes = self.thread_sizes().run_bytes(self.threads, total_bytes);

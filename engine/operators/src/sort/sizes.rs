@@ -22,6 +22,11 @@ const LARGEST_RUN_BYTES: usize = 64 << 20;
 /// More runs than this make the merge's cost for each run and slice felt.
 const FEW_RUNS: usize = 96;
 
+/// The least share with which a sort uses all of its threads.
+pub(super) fn useful_bytes(threads: usize) -> usize {
+    threads.saturating_mul(3 * THREAD_BYTES)
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Sizes {
     share_bytes: usize,
@@ -54,7 +59,7 @@ impl Sizes {
 
     /// A thread more is worth shorter runs only while they stay above a megabyte or so.
     pub fn threads(self, wanted: usize) -> usize {
-        (self.share_bytes / (3 * THREAD_BYTES)).clamp(1, wanted)
+        (self.share_bytes / useful_bytes(1)).clamp(1, wanted)
     }
 
     /// The rows and scratch words of one thread's run. What is left holds pages being written out.

@@ -6,8 +6,8 @@ use arrow::array::*;
 use arrow::datatypes::{DataType, Float64Type};
 use fastrand::Rng;
 use spillring::Share;
-use spillring_operators::aggregate::{Aggregation, Call, Function};
 use spillring_operators::Error;
+use spillring_operators::aggregate::{Aggregation, Call, Function};
 
 use crate::sweep::{assert_same, case, table};
 use crate::{MIB, aggregate_all, in_batches, runtime};
@@ -46,17 +46,25 @@ fn keys_larger_than_a_table_are_grouped() {
 
 #[test]
 fn a_share_that_shrinks_in_mid_query_changes_no_result() {
-    let table = table(&mut Rng::with_seed(4), [&DataType::Utf8; 2], 30_000, 1 << 30);
+    let table = table(
+        &mut Rng::with_seed(4),
+        [&DataType::Utf8; 2],
+        30_000,
+        1 << 30,
+    );
     let (aggregation, expected) = case(&table, &[0], &[0, 2, 6, 10]);
     let runtime = runtime(16 * MIB);
     let [pool] = runtime.admit_blocking([aggregation.share()]).unwrap();
     let (before, mut rival) = (pool.share_bytes(), None);
-    let batches = in_batches(&table, 1000).into_iter().enumerate().map(|(number, batch)| {
-        if number == 12 {
-            rival = runtime.try_admit(&[Share::named("rival").expecting(1 << 40)]);
-        }
-        Ok(batch)
-    });
+    let batches = in_batches(&table, 1000)
+        .into_iter()
+        .enumerate()
+        .map(|(number, batch)| {
+            if number == 12 {
+                rival = runtime.try_admit(&[Share::named("rival").expecting(1 << 40)]);
+            }
+            Ok(batch)
+        });
     let found = aggregation.run(&pool, vec![batches]).unwrap();
     assert!(pool.share_bytes() < before / 8);
     assert_same(&found.collect::<Result<Vec<_>, _>>().unwrap(), &[expected]);
@@ -69,7 +77,9 @@ fn distinct_under_a_limit_stops_reading() {
     let aggregation = Aggregation::new(batch(0).schema(), vec![0], vec![]).unwrap();
     let runtime = runtime(4 * MIB);
     let [pool] = runtime.admit_blocking([aggregation.share()]).unwrap();
-    let groups = aggregation.with_limit(25).run(&pool, vec![(0..).map(batch).map(Ok)]);
+    let groups = aggregation
+        .with_limit(25)
+        .run(&pool, vec![(0..).map(batch).map(Ok)]);
     let rows = groups.unwrap().map(|batch| batch.unwrap().num_rows());
     assert_eq!(rows.sum::<usize>(), 30);
 }
@@ -79,7 +89,11 @@ fn wrong_calls_and_sums_that_overflow_are_errors() {
     let table = RecordBatch::try_from_iter([("v", numbers([i64::MAX, 1]))]).unwrap();
     let of = |function| Aggregation::new(table.schema(), vec![], vec![Call::new("x", function)]);
     let (column, fraction) = (0, 1.5);
-    for function in [Function::Rank, Function::Sum(1), Function::PercentileDisc { column, fraction }] {
+    for function in [
+        Function::Rank,
+        Function::Sum(1),
+        Function::PercentileDisc { column, fraction },
+    ] {
         assert!(matches!(of(function), Err(Error::Invalid(_))));
     }
     let sum = of(Function::Sum(0)).unwrap();

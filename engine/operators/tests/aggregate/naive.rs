@@ -111,11 +111,18 @@ impl<'a> Naive<'a> {
 
     fn pick(&self, column: usize, choose: impl Fn(&[usize]) -> Option<usize>) -> ArrayRef {
         let rows = self.groups.iter().map(|rows| Some(choose(rows)? as u32));
-        take(self.table.column(column), &rows.collect::<UInt32Array>(), None).unwrap()
+        take(
+            self.table.column(column),
+            &rows.collect::<UInt32Array>(),
+            None,
+        )
+        .unwrap()
     }
 
     fn integers(&self, compute: impl Fn(&[usize]) -> Option<i64>) -> ArrayRef {
-        Arc::new(Int64Array::from_iter(self.groups.iter().map(|rows| compute(rows))))
+        Arc::new(Int64Array::from_iter(
+            self.groups.iter().map(|rows| compute(rows)),
+        ))
     }
 
     fn lists(&self, rows_of: impl Fn(&[usize]) -> Vec<usize>) -> ArrayRef {
@@ -165,7 +172,10 @@ impl<'a> Naive<'a> {
         let count = |rows: Vec<usize>| Some(rows.len() as i64);
         match number {
             0 => (call(CountRows), self.integers(|rows| count(rows.to_vec()))),
-            1 => (call(Count(ANY)), self.integers(|rows| count(self.ordered(rows, ANY)))),
+            1 => (
+                call(Count(ANY)),
+                self.integers(|rows| count(self.ordered(rows, ANY))),
+            ),
             2 => (
                 call(Count(ANY)).distinct(),
                 self.integers(|rows| count(self.distinct(rows, ANY))),
@@ -178,8 +188,14 @@ impl<'a> Naive<'a> {
                 call(Sum(NUMBER)).distinct().with_filter(FILTER),
                 self.integers(|rows| self.sum(&self.distinct(&self.passing(rows), NUMBER))),
             ),
-            5 => (call(Min(ANY)), self.pick(ANY, |rows| self.ordered(rows, ANY).first().copied())),
-            6 => (call(Max(TEXT)), self.pick(TEXT, |rows| self.ordered(rows, TEXT).pop())),
+            5 => (
+                call(Min(ANY)),
+                self.pick(ANY, |rows| self.ordered(rows, ANY).first().copied()),
+            ),
+            6 => (
+                call(Max(TEXT)),
+                self.pick(TEXT, |rows| self.ordered(rows, TEXT).pop()),
+            ),
             7 => (
                 call(FirstValue(ANY)).with_order(by_unique(true)),
                 self.pick(ANY, |rows| self.ordered(rows, UNIQUE).pop()),
@@ -190,12 +206,23 @@ impl<'a> Naive<'a> {
             ),
             9 => (
                 call(MaxBy(TEXT, UNIQUE)),
-                self.pick(TEXT, |rows| self.ordered(&self.ordered(rows, TEXT), UNIQUE).pop()),
+                self.pick(TEXT, |rows| {
+                    self.ordered(&self.ordered(rows, TEXT), UNIQUE).pop()
+                }),
             ),
-            10 => (call(Median(NUMBER)), self.medians(|rows| self.ordered(rows, NUMBER))),
-            11 => (call(Median(NUMBER)).distinct(), self.medians(|r| self.distinct(r, NUMBER))),
+            10 => (
+                call(Median(NUMBER)),
+                self.medians(|rows| self.ordered(rows, NUMBER)),
+            ),
+            11 => (
+                call(Median(NUMBER)).distinct(),
+                self.medians(|r| self.distinct(r, NUMBER)),
+            ),
             12 => (
-                call(PercentileDisc { column: ANY, fraction: 0.25 }),
+                call(PercentileDisc {
+                    column: ANY,
+                    fraction: 0.25,
+                }),
                 self.pick(ANY, |rows| {
                     let rows = self.ordered(rows, ANY);
                     let reaches = |&index: &usize| (index + 1) * 4 >= rows.len();
@@ -211,18 +238,30 @@ impl<'a> Naive<'a> {
                 }),
             ),
             14 => (
-                call(ArrayAgg(NUMBER)).with_order(by_unique(false)).with_filter(FILTER),
+                call(ArrayAgg(NUMBER))
+                    .with_order(by_unique(false))
+                    .with_filter(FILTER),
                 self.lists(|rows| self.ordered(&self.passing(rows), UNIQUE)),
             ),
             15 => (
                 call(ArrayAgg(NUMBER)).distinct().ignore_nulls(),
                 self.lists(|rows| self.distinct(rows, NUMBER)),
             ),
-            16 => (call(StringAgg { column: TEXT, delimiter: ", ".into() }), self.joined()),
+            16 => (
+                call(StringAgg {
+                    column: TEXT,
+                    delimiter: ", ".into(),
+                }),
+                self.joined(),
+            ),
             _ => {
                 let aggregate = Arc::new(CountOfRows);
                 (
-                    call(Foreign { aggregate, arguments: vec![ANY] }).with_filter(FILTER),
+                    call(Foreign {
+                        aggregate,
+                        arguments: vec![ANY],
+                    })
+                    .with_filter(FILTER),
                     self.integers(|rows| count(self.passing(rows))),
                 )
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::*;
-use arrow::compute::{lexsort_to_indices, SortColumn, take_record_batch};
+use arrow::compute::{SortColumn, lexsort_to_indices, take_record_batch};
 use arrow::datatypes::DataType;
 use fastrand::Rng;
 use spillring_operators::{Aggregation, canonical};
@@ -16,7 +16,13 @@ pub fn table(rng: &mut Rng, types: [&DataType; 2], rows: usize, spread: i64) -> 
     let mut unique: Vec<_> = (0..rows as i64).collect();
     rng.shuffle(&mut unique);
     let is_skewed = rng.bool();
-    let second = |_| if is_skewed && rng.u8(..4) > 0 { 0 } else { rng.i64(0..spread) };
+    let second = |_| {
+        if is_skewed && rng.u8(..4) > 0 {
+            0
+        } else {
+            rng.i64(0..spread)
+        }
+    };
     let second = Int64Array::from_iter_values((0..rows).map(second));
     let values = rng.choice([3, 100_000]).unwrap();
     let numbers = (0..rows).map(|_| (rng.u8(..9) > 0).then(|| rng.i64(-values..values)));
@@ -30,7 +36,9 @@ pub fn table(rng: &mut Rng, types: [&DataType; 2], rows: usize, spread: i64) -> 
         random::array(rng, &DataType::Boolean, rows, 9),
         Arc::new(Int64Array::from(unique)),
     ];
-    let named = (0..).zip(columns).map(|(n, column)| (format!("c{n}"), column, true));
+    let named = (0..)
+        .zip(columns)
+        .map(|(n, column)| (format!("c{n}"), column, true));
     RecordBatch::try_from_iter_with_nullable(named).unwrap()
 }
 
@@ -61,9 +69,19 @@ fn every_call_takes_every_type_of_key_and_value() {
     for (seed, value_type) in types.iter().enumerate() {
         let key_type = &types[(seed + 5) % types.len()];
         println!("seed {seed}: {value_type} by {key_type}");
-        let table = table(&mut Rng::with_seed(seed as u64), [key_type, value_type], 400, 40);
+        let table = table(
+            &mut Rng::with_seed(seed as u64),
+            [key_type, value_type],
+            400,
+            40,
+        );
         let (aggregation, expected) = case(&table, &[0], &calls);
-        let found = aggregate_all(&runtime, &aggregation, &in_batches(&table, 70), 1 + seed % 2);
+        let found = aggregate_all(
+            &runtime,
+            &aggregation,
+            &in_batches(&table, 70),
+            1 + seed % 2,
+        );
         assert_same(&found.unwrap(), &[expected]);
     }
 }
@@ -112,7 +130,12 @@ fn each_grouping_set_has_its_groups_even_of_no_rows() {
 #[test]
 fn ordered_input_gives_groups_before_it_ends() {
     for (seed, spread) in [(1, 2), (2, 40), (3, 1 << 30)] {
-        let table = table(&mut Rng::with_seed(seed), [&DataType::Float64; 2], 2000, spread);
+        let table = table(
+            &mut Rng::with_seed(seed),
+            [&DataType::Float64; 2],
+            2000,
+            spread,
+        );
         let key = SortColumn {
             values: canonical(table.column(0)).unwrap(),
             options: None,
@@ -123,7 +146,13 @@ fn ordered_input_gives_groups_before_it_ends() {
         let [pool] = runtime.admit_blocking([aggregation.share()]).unwrap();
 
         let mut batches = in_batches(&table, 50).into_iter().map(Ok);
-        assert!(aggregation.stream(&pool, batches.by_ref()).next().unwrap().is_ok());
+        assert!(
+            aggregation
+                .stream(&pool, batches.by_ref())
+                .next()
+                .unwrap()
+                .is_ok()
+        );
         assert!(batches.len() > 0);
         let found = aggregation.stream(&pool, in_batches(&table, 50).into_iter().map(Ok));
         assert_same(&found.collect::<Result<Vec<_>, _>>().unwrap(), &[expected]);

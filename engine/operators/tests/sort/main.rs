@@ -1,6 +1,7 @@
 //! The sort against Arrow's in-memory comparators, on seeded random inputs.
 
 mod failures;
+mod limit;
 mod order;
 mod random;
 

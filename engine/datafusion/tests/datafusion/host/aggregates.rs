@@ -1,7 +1,7 @@
-use super::{MIB, Twins, pieces, random_keys};
+use super::{MIB, Twins, random_keys};
 
 #[tokio::test(flavor = "multi_thread")]
-async fn groups_that_do_not_fit_are_aggregated_in_pieces_at_any_limit() {
+async fn groups_that_do_not_fit_spill_and_give_the_same_rows() {
     let queries = [
         "select count(*), sum(n * n), sum(m) from (select count(*) n, min(id) m from t group by s, k)",
         "select count(distinct s) from t",
@@ -13,26 +13,15 @@ async fn groups_that_do_not_fit_are_aggregated_in_pieces_at_any_limit() {
         let twins =
             Twins::new(limit_mib * MIB, threads).with("t", random_keys(8, 30_000, 40_000), 300);
         for sql in queries {
-            assert_eq!(
-                pieces(&twins.agree(sql).await) > 0,
-                limit_mib < 1024,
-                "{sql} in {limit_mib} MiB"
-            );
+            twins.agree(sql).await;
         }
+        let tiers = twins.runtime.stats().tiers;
+        let has_spilled = tiers.iter().any(|tier| tier.bytes_written > 0);
+        assert!(
+            limit_mib == 16 || has_spilled == (limit_mib == 4),
+            "{limit_mib} MiB"
+        );
     }
-}
-
-#[tokio::test]
-async fn few_groups_of_many_rows_are_never_divided() {
-    let twins = Twins::new(4 * MIB, 1).with("t", random_keys(9, 50_000, 10), 300);
-    assert_eq!(
-        pieces(
-            &twins
-                .agree("select k, count(*), max(s) from t group by k")
-                .await
-        ),
-        0
-    );
 }
 
 #[tokio::test]

@@ -113,14 +113,38 @@ async fn more_memory_never_turns_success_into_failure() {
 }
 
 #[tokio::test]
-async fn a_query_that_can_never_fit_is_refused_with_the_size_it_needs() {
-    let calls: Vec<_> = (2..22)
-        .map(|m| format!("rank() over (order by value % {m})"))
-        .collect();
-    let sql = format!("select {} from range(10)", calls.join(", "));
-    let error = Engine::with(16 * MIB, 2).error(&sql).await;
-    assert!(error.contains("MiB"), "{error}");
-    assert_eq!(Engine::with(256 * MIB, 2).rows(&sql).await.len(), 10);
+async fn the_limit_that_a_refusal_names_is_enough() {
+    let counts = (2..40).map(|m| format!("(select count(distinct value % {m}) from range(100))"));
+    let sql = format!("select {}", counts.collect::<Vec<_>>().join(" + "));
+    let error = Engine::with(8 * MIB, 2).error(&sql).await;
+    let words: Vec<_> = error.split([' ', ',']).collect();
+    let sizes = words.windows(2).filter(|pair| pair[1].starts_with("MiB"));
+    let named = sizes.map(|pair| pair[0].parse::<f64>().unwrap());
+    let named_bytes = (named.fold(0.0, f64::max) * MIB as f64).ceil() as usize;
+    let sum = (2..40).sum::<usize>().to_string();
+    assert_eq!(
+        Engine::with(named_bytes, 2).text(&sql).await,
+        sum,
+        "{error}"
+    );
+}
+
+#[tokio::test]
+async fn stacked_sorts_and_union_branches_take_turns() {
+    let engine = Engine::with(8 * MIB, 2);
+    let ranks = (2..22).map(|m| format!("rank() over (order by value % {m}, value)"));
+    let ranks = ranks.collect::<Vec<_>>().join(" + ");
+    let sql = format!("select sum(r) from (select {ranks} r from range(1000))");
+    assert_eq!(engine.text(&sql).await, (20 * 500_500).to_string());
+
+    let branch = |m| {
+        format!(
+            "(select rank() over (order by k) r from (select distinct value % {m} k from range(100)) limit 2)"
+        )
+    };
+    let branches: Vec<_> = (2..62).map(branch).collect();
+    let sql = format!("select sum(r) from ({})", branches.join(" union all "));
+    assert_eq!(engine.text(&sql).await, "180");
 }
 
 #[tokio::test]

@@ -1,8 +1,10 @@
-//! Windows and sorts, planned and run through SQL.
+//! Our operators, planned and run through SQL.
 
 mod agreement;
 mod borrowed;
 mod budget;
+mod buffers;
+mod differential;
 mod faults;
 mod shapes;
 mod sqllogic;
