@@ -7,11 +7,13 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{
-    ExecutionPlanProperties, Partitioning, replace_children_if_necessary,
+    ExecutionPlan, ExecutionPlanProperties, Partitioning, replace_children_if_necessary,
 };
 
 use crate::exec::{self, AdmitExec, Plan, RecursiveExec, SliceExec, UnionExec, UnnestExec};
@@ -47,6 +49,15 @@ fn replacement(plan: &Plan) -> Result<Option<Plan>> {
     }
     if let Some(exchange) = plan.downcast_ref::<RepartitionExec>() {
         return Ok(without_exchange(exchange));
+    }
+    if let Some(merge) = plan.downcast_ref::<SortPreservingMergeExec>()
+        && merge.input().output_partitioning().partition_count() == 1
+    {
+        let input = merge.input().clone();
+        return Ok(Some(match merge.fetch() {
+            Some(rows) => Arc::new(LocalLimitExec::new(input, rows)),
+            None => input,
+        }));
     }
     let unnest = plan.downcast_ref().and_then(UnnestExec::replacing);
     Ok(unnest.map(|unnest| Arc::new(unnest) as Plan))

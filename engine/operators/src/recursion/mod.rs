@@ -126,8 +126,10 @@ impl<S: FnMut(WorkTable) -> Result<Batches>> Run<S> {
                     self.source = Source::Deferred(seen.resolve_deferred()?);
                     continue;
                 }
-                (None, ..) if self.start_step()? => continue,
-                (None, ..) => return Ok(None),
+                (None, ..) => match self.start_step()? {
+                    true => continue,
+                    false => return Ok(None),
+                },
             };
             if batch.num_rows() > 0 {
                 self.queue.lock().append(&batch)?;

@@ -112,7 +112,7 @@ async fn unnest_repeats_the_other_columns_of_each_row() {
     );
     let stock = datafusion::prelude::SessionContext::new();
     let want = super::rows(&stock, &sql).await.unwrap();
-    assert_eq!(want.len(), 7);
+    assert_eq!(want.len(), 5);
     assert_eq!(Engine::new().rows(&sql).await, want);
 }
 

@@ -143,16 +143,10 @@ async fn ordered_input_streams_without_a_sort_or_a_spill() {
 }
 
 #[tokio::test]
-async fn only_a_small_limit_is_left_to_datafusions_top_k() {
+async fn a_limit_is_passed_to_the_sort() {
     let engine = engine(16 * MIB, 2).await;
-    assert!(
-        engine
-            .plan("select * from t order by s limit 10")
-            .await
-            .contains("TopK")
-    );
     let large = "select ts from t order by ts desc, s limit 30000 offset 2";
-    assert!(!engine.plan(large).await.contains("TopK"));
+    assert!(engine.plan(large).await.contains("fetch=30002, threads"));
     let rows = engine.rows(large).await;
     assert_eq!(
         (rows.len(), &*rows[0], &*rows[29_999]),
