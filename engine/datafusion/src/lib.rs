@@ -15,6 +15,7 @@ mod rewrite;
 mod scan;
 mod sql;
 mod views;
+mod window_clause;
 
 // The project's commands share these. They are not a stable API.
 #[doc(hidden)]

@@ -1,6 +1,6 @@
-//! The window operator alone, on one thread and ordered input.
+//! The window operator alone, over ordered input. Only the part `threads` uses more than one thread.
 //!
-//! An argument, such as `widths`, `others`, `wide` or `growth`, runs that part only.
+//! An argument, such as `widths`, `others`, `wide`, `growth` or `threads`, runs that part only.
 
 use std::hint::black_box;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, Str
 use serde_json::{Map, Value, json};
 use spillring::{Runtime, RuntimeBuilder};
 use spillring_operators::SortKey;
-use spillring_operators::window::{Bound, Call, Frame, Function, Window};
+use spillring_operators::window::{Bound, Call, Exclusion, Frame, Function, Offset, Window};
 
 const ROWS: usize = 2_000_000;
 const BATCH_ROWS: usize = 8_000;
@@ -172,6 +172,9 @@ impl Bench {
         use Function::*;
         let call = |function| Call::new("a", function);
         let recent = Frame::range(Bound::preceding(10_000), Bound::CurrentRow);
+        let without_row = Frame::rows(Bound::preceding(500), Bound::following(500))
+            .excluding(Exclusion::CurrentRow);
+        let variable = Frame::rows(Bound::Preceding(Offset::Column(INTEGER)), Bound::CurrentRow);
         let calls = [
             ("row_number", call(RowNumber)),
             ("rank", call(Rank)),
@@ -197,6 +200,16 @@ impl Bench {
             ("integer sum, 1,001 rows", ahead(&Sum(INTEGER), 1_001)),
             ("string max, 1,001 rows", ahead(&Max(TEXT), 1_001)),
             ("median, 1,001 rows", ahead(&Median(FLOAT), 1_001)),
+            (
+                "sum, exclude current row",
+                call(Sum(FLOAT)).with_frame(without_row),
+            ),
+            (
+                "sum, offset from a column",
+                call(Sum(FLOAT)).with_frame(variable),
+            ),
+            ("min_by, 1,001 rows", ahead(&MinBy(TEXT, FLOAT), 1_001)),
+            ("array_agg, 3 rows", ahead(&ArrayAgg(TEXT), 3)),
             (
                 "count distinct, 1,001 rows",
                 ahead(&Count(INTEGER), 1_001).distinct(),
@@ -265,6 +278,36 @@ impl Bench {
         );
         report.insert("rows_growth".into(), json!(rounded(large / small)));
     }
+
+    fn threads(&self, report: &mut Map<String, Value>) {
+        let stddev = || ahead(&Function::StddevSamp(FLOAT), 1_001);
+        let recent = Frame::range(Bound::preceding(10_000), Bound::CurrentRow);
+        let cases = [
+            ("stddev", &[][..], stddev()),
+            ("stddev_range", &[], stddev().with_frame(recent)),
+            ("stddev_small_partitions", &[GROUP], stddev()),
+            ("median", &[], ahead(&Function::Median(FLOAT), 1_001)),
+        ];
+        println!("\nns a row on one thread and on two, over frames of about 1,000 rows");
+        for (name, partition_by, call) in cases {
+            let windows = [1, 2].map(|threads| {
+                self.window(partition_by, call.clone())
+                    .with_threads(threads)
+            });
+            let round = |_| {
+                windows
+                    .each_ref()
+                    .map(|window| self.time(&self.roomy, window, ROWS, ROWS))
+            };
+            let rounds: Vec<_> = (0..5 * ROUNDS).map(round).collect();
+            let [one, two] = [0, 1].map(|index| least(rounds.iter().map(|round| round[index])));
+            println!("{name:<28}{one:7.1}{two:7.1}{:7.2}x", one / two);
+            report.insert(
+                format!("two_thread_speedup_{name}"),
+                json!(rounded(one / two)),
+            );
+        }
+    }
 }
 
 fn rounded(value: f64) -> f64 {
@@ -293,6 +336,9 @@ fn main() {
     }
     if runs("growth") {
         bench.growth(&mut report);
+    }
+    if runs("threads") {
+        bench.threads(&mut report);
     }
     println!("{}", Value::Object(report));
 }

@@ -9,14 +9,20 @@ use crate::Result;
 
 /// An aggregate of the caller's.
 ///
-/// A window needs partial states that can be merged, and that do not grow with their rows. An
-/// aggregation asks for neither: it gives each group's rows to one accumulator.
+/// A window merges partial states, and keeps to its memory if they do not grow with their rows. An
+/// aggregation gives each group's rows to one accumulator.
 pub trait Aggregate: Debug + Send + Sync {
     /// The type of its result.
     fn result_type(&self) -> DataType;
 
     /// An accumulator that has seen no row.
     fn accumulator(&self) -> Result<Box<dyn Accumulator>>;
+
+    /// Whether its states can be merged. If not, a window gives all the rows of each frame to a new
+    /// accumulator.
+    fn can_merge(&self) -> bool {
+        true
+    }
 }
 
 /// The state of an [`Aggregate`]. It is given a frame's rows and states in the frame's order.

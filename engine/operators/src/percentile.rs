@@ -48,6 +48,11 @@ impl Percentile {
         &self.result_type
     }
 
+    /// Whether a result can lie between two values.
+    pub fn interpolates(&self) -> bool {
+        self.interpolates
+    }
+
     /// Among `count` values: the rank at or below the percentile, from 0, and how far it is from
     /// there to the next rank.
     pub fn position(&self, count: u64) -> (u64, f64) {

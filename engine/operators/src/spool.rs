@@ -16,7 +16,8 @@ use crate::{Error, Result};
 
 /// The most that batches kept as they came may hold, beside the newest.
 const RECENT_BYTES: usize = 3 << 20;
-const RECENT_BATCHES: usize = 16;
+/// Limits their number too, since each lookup walks them.
+const BYTES_PER_RECENT_BATCH: usize = RECENT_BYTES / 16;
 /// Where a batch that is read back is cut.
 const READ_BYTES: usize = 512 << 10;
 const PREFETCH_BYTES: usize = 2 << 20;
@@ -34,6 +35,8 @@ pub(crate) struct Spool {
     reservation: Reservation,
     /// Keeps the recent batches from using up the minimum that the operator pins from.
     claim: Claim,
+    /// The most that the recent batches may hold.
+    recent_bytes: usize,
     /// Rows before this one are never paged.
     released: u64,
     len: u64,
@@ -52,10 +55,16 @@ impl Spool {
             recent: VecDeque::new(),
             reservation: pool.reserve_blocking(page_bytes)?,
             claim: pool.claim(0),
+            recent_bytes: RECENT_BYTES,
             released: 0,
             len: 0,
             layout,
         })
+    }
+
+    /// Keeps `bytes` more of the newest batches uncopied, for a reader that lags by that much.
+    pub fn allow_lag(&mut self, bytes: usize) {
+        self.recent_bytes = RECENT_BYTES + bytes;
     }
 
     /// The number of rows ever appended.
@@ -87,8 +96,8 @@ impl Spool {
             .pool
             .share_bytes()
             .saturating_sub(self.pool.minimum_bytes());
-        let allowed = RECENT_BYTES.min(spare_bytes / 2);
-        if self.recent.len() >= RECENT_BATCHES || bytes > allowed {
+        let allowed = self.recent_bytes.min(spare_bytes / 2);
+        if self.recent.len() >= self.recent_bytes / BYTES_PER_RECENT_BATCH || bytes > allowed {
             return false;
         }
         if !(bytes..=allowed).contains(&self.claim.bytes()) {
@@ -120,6 +129,15 @@ impl Spool {
                 self.pages.push_back((start, page));
             })
         })
+    }
+
+    /// Copies the recent batches into pages, so that one [`take`](Self::take) can reach any rows.
+    pub fn page_all(&mut self) -> Result<()> {
+        while !self.recent.is_empty() {
+            self.page_oldest_batch()?;
+        }
+        self.claim = self.pool.claim(0);
+        Ok(self.reservation.resize_blocking(self.page_bytes)?)
     }
 
     /// Lets go of the rows before `row`, which must not be read again.

@@ -53,6 +53,9 @@ fn windows_and_sorts_mean_the_same_across_the_wire() {
 
     let calls = [
         "sum(v) filter (where id % 3 = 0) over (partition by k order by id rows 4 preceding)",
+        "sum(v) over (partition by k order by id / 9 groups 2 preceding exclude ties)",
+        "min_by(id, v) over (order by id range between k preceding and 1 + 1 following)",
+        "first_value(id order by v desc, id) over (partition by k) + lag(id, k) over (order by id)",
         "lag(v, 2) ignore nulls over (partition by k order by id)",
         "first_value(v) ignore nulls over (partition by id % 5 order by id desc rows between 1 following and 9 following)",
         "min(v) over (order by id rows between current row and unbounded following) + lead(v) over (order by id desc)",

@@ -12,53 +12,44 @@ use spillring_operators::window::{self, Aggregate};
 
 use super::from_host;
 
-/// Built-in sketches, whose lists stop growing.
-const BOUNDED: [&str; 4] = [
-    "approx_median",
-    "approx_percentile_cont",
-    "approx_percentile_cont_with_weight",
-    "any_value",
-];
-
 #[derive(Debug)]
-struct Foreign(AggregateFunctionExpr);
+struct Foreign {
+    aggregate: AggregateFunctionExpr,
+    can_merge: bool,
+}
 
-/// `aggregate` for the segment tree, if it has a state to merge and that state does not grow.
-///
-/// DataFusion has no way to declare the latter. A state that holds a list is taken to grow.
-pub(super) fn lend(aggregate: AggregateFunctionExpr) -> Option<Arc<dyn Aggregate>> {
-    let state = aggregate.create_accumulator().ok()?.state().ok()?;
-    let bounded = match aggregate.fun().name() {
-        "string_agg" => false,
-        name if BOUNDED.contains(&name) => !aggregate.is_distinct(),
-        _ => !state.iter().any(|part| holds_list(&part.data_type())),
-    };
-    (bounded && !state.is_empty()).then(|| Arc::new(Foreign(aggregate)) as _)
+/// `aggregate` for a window, which merges its states if it has any.
+pub(super) fn lend(aggregate: AggregateFunctionExpr) -> HostResult<Arc<dyn Aggregate>> {
+    let state = aggregate.create_accumulator()?.state();
+    let can_merge = state.is_ok_and(|state| !state.is_empty());
+    Ok(Arc::new(Foreign {
+        aggregate,
+        can_merge,
+    }))
 }
 
 /// `aggregate` for groups, each of which gets one accumulator and all of its rows.
 pub(super) fn lend_to_groups(aggregate: AggregateFunctionExpr) -> HostResult<Arc<dyn Aggregate>> {
     // Wrong arguments are refused here, while the query is planned.
     aggregate.create_accumulator()?;
-    Ok(Arc::new(Foreign(aggregate)))
-}
-
-fn holds_list(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Struct(fields) => fields.iter().any(|field| holds_list(field.data_type())),
-        DataType::FixedSizeList(item, _) => holds_list(item.data_type()),
-        other => other.is_nested(),
-    }
+    Ok(Arc::new(Foreign {
+        aggregate,
+        can_merge: false,
+    }))
 }
 
 impl Aggregate for Foreign {
     fn result_type(&self) -> DataType {
-        self.0.field().data_type().clone()
+        self.aggregate.field().data_type().clone()
     }
 
     fn accumulator(&self) -> Result<Box<dyn window::Accumulator>> {
-        let accumulator = self.0.create_accumulator().map_err(from_host)?;
+        let accumulator = self.aggregate.create_accumulator().map_err(from_host)?;
         Ok(Box::new(Lent(accumulator)))
+    }
+
+    fn can_merge(&self) -> bool {
+        self.can_merge
     }
 }
 

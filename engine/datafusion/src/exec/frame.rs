@@ -25,7 +25,8 @@ pub(crate) fn offsets(frame: &WindowFrame) -> impl Iterator<Item = &ScalarValue>
     })
 }
 
-pub(super) fn lower(frame: &WindowFrame) -> Result<Frame> {
+/// `columns` has, for the start and the end, the operand that replaces its offset.
+pub(super) fn lower(frame: &WindowFrame, columns: [Option<usize>; 2]) -> Result<Frame> {
     use WindowFrameBound::{CurrentRow, Following, Preceding};
     // As in PostgreSQL, offsets that merely cross each other make an empty frame.
     if let (start @ (Following(_) | CurrentRow), end @ Preceding(_))
@@ -35,7 +36,10 @@ pub(super) fn lower(frame: &WindowFrame) -> Result<Frame> {
             "Invalid window frame: start bound ({start}) cannot be larger than end bound ({end})"
         );
     }
-    let (start, end) = (bound(&frame.start_bound)?, bound(&frame.end_bound)?);
+    let (start, end) = (
+        bound(&frame.start_bound, columns[0])?,
+        bound(&frame.end_bound, columns[1])?,
+    );
     Ok(match units(frame) {
         WindowFrameUnits::Rows => Frame::rows(start, end),
         WindowFrameUnits::Range => Frame::range(start, end),
@@ -43,7 +47,9 @@ pub(super) fn lower(frame: &WindowFrame) -> Result<Frame> {
     })
 }
 
-fn bound(bound: &WindowFrameBound) -> Result<Bound> {
+fn bound(bound: &WindowFrameBound, column: Option<usize>) -> Result<Bound> {
+    let offset =
+        |distance| column.map_or_else(|| offset(distance), |column| Ok(Offset::Column(column)));
     Ok(match bound {
         bound if bound.is_unbounded() => Bound::Unbounded,
         WindowFrameBound::Preceding(distance) => Bound::Preceding(offset(distance)?),

@@ -102,7 +102,7 @@ impl TotalsExec {
             .map(PhysicalSortExpr::new_default);
         let otherwise = LexOrdering::new(keys).map(|keys| {
             let sort = SortExec::try_new(input.clone(), keys.clone(), SortScope::All { threads })?;
-            let window = WindowExec::try_new(Arc::new(sort), spec.clone(), Some(keys))?;
+            let window = WindowExec::try_new(Arc::new(sort), spec.clone(), Some(keys), threads)?;
             Result::<Plan>::Ok(Arc::new(window))
         });
         Self::with(input, preview, spec, otherwise.transpose()?)

@@ -87,6 +87,7 @@ pub(crate) struct WindowExec {
     spec: WindowSpec,
     /// An order of the input that brings each partition together, in its `ORDER BY`.
     ordering: Option<LexOrdering>,
+    threads: usize,
     output: Output,
     seat: Seat,
     /// The operator for every column. The one that runs carries only those that are read.
@@ -99,7 +100,14 @@ impl WindowExec {
         input: Plan,
         spec: WindowSpec,
         ordering: Option<LexOrdering>,
+        threads: usize,
     ) -> Result<Self> {
+        // Threads read ahead, which would hold back the results of a stream that stalls.
+        let threads = if input.boundedness().is_unbounded() {
+            1
+        } else {
+            threads
+        };
         let schema = spec.schema(&input.schema());
         let columns: Vec<_> = (0..schema.fields().len()).collect();
         let (whole, ..) = spec.operator(input.schema(), &columns)?;
@@ -113,9 +121,10 @@ impl WindowExec {
             input,
             spec,
             ordering,
+            threads,
             output: Output::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             seat: Seat::new(),
-            whole,
+            whole: whole.with_threads(threads),
             metrics: ExecutionPlanMetricsSet::new(),
         })
     }
@@ -139,7 +148,9 @@ impl Stage for WindowExec {
         let (window, operands, picks) = self.spec.operator(self.input.schema(), &columns)?;
         let Rows { batches, count } = job.open(&self.input, 0, &operands.reads)?;
         let meter = Meter::new(job.pool(self.seat), &self.metrics, 0);
-        let mut windowed = window.run(job.pool(self.seat), operands.over(batches));
+        let mut windowed = window
+            .with_threads(self.threads)
+            .run(job.pool(self.seat), operands.over(batches));
         if let Some(count) = count {
             windowed = windowed.with_row_count(count);
         }
@@ -190,7 +201,7 @@ impl ExecutionPlan for WindowExec {
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
         let (spec, ordering) = (self.spec.clone(), self.ordering.clone());
-        let mut window = Self::try_new(children.swap_remove(0), spec, ordering)?;
+        let mut window = Self::try_new(children.swap_remove(0), spec, ordering, self.threads)?;
         window.seat = self.seat;
         Ok(Arc::new(window.with_projection(self.output.projection())?))
     }

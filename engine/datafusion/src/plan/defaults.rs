@@ -1,13 +1,16 @@
 //! Lets the default of `lag` and `lead` be any expression of the current row.
 //!
 //! The operator takes only a constant. So a second call shifts a marker by the same offset, and a
-//! projection puts the default wherever the marker is missing.
+//! projection puts the default wherever the marker is missing, unless the offset is NULL.
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::Result;
-use datafusion::physical_expr::expressions::{Literal, case, cast, col, is_null, lit};
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{
+    Literal, binary, case, cast, col, is_not_null, is_null, lit,
+};
 
 use crate::exec::{Expression, WindowCall, WindowSpec};
 
@@ -17,6 +20,7 @@ pub(super) struct RowDefault {
     pub(super) of: String,
     /// The name of a column that is NULL exactly where the default applies.
     marker: String,
+    offset: Expression,
     value: Expression,
 }
 
@@ -25,11 +29,17 @@ impl RowDefault {
     pub(super) fn apply(&self, shifted: Expression, schema: &Schema) -> Result<Expression> {
         let value = cast(self.value.clone(), schema, shifted.data_type(schema)?)?;
         let applies = is_null(col(&self.marker, schema)?)?;
+        let applies = binary(
+            applies,
+            Operator::And,
+            is_not_null(self.offset.clone())?,
+            schema,
+        )?;
         case(None, vec![(applies, value)], Some(shifted))
     }
 }
 
-/// Takes out of `spec` the defaults that are not constants, and adds the calls that mark them.
+/// Takes out of `spec` the defaults that depend on the row, and adds the calls that mark them.
 pub(super) fn extract(spec: &mut WindowSpec) -> Vec<RowDefault> {
     let (mut defaults, mut markers) = (Vec::new(), Vec::new());
     for call in spec.calls.iter_mut().filter(|call| has_row_default(call)) {
@@ -46,17 +56,22 @@ pub(super) fn extract(spec: &mut WindowSpec) -> Vec<RowDefault> {
             marker.insert_str(0, "__spillring_marker ");
             markers.push(WindowCall {
                 field: Arc::new(Field::new(&marker, DataType::Boolean, true)),
-                arguments: vec![lit(true), offset],
+                arguments: vec![lit(true), offset.clone()],
                 ..call.clone()
             });
         }
-        defaults.push(RowDefault { of, marker, value });
+        defaults.push(RowDefault {
+            of,
+            marker,
+            offset,
+            value,
+        });
     }
     spec.calls.extend(markers);
     defaults
 }
 
 fn has_row_default(call: &WindowCall) -> bool {
-    let computed = matches!(call.arguments.as_slice(), [_, _, default] if !default.is::<Literal>());
+    let computed = matches!(call.arguments.as_slice(), [_, offset, default] if !offset.is::<Literal>() || !default.is::<Literal>());
     computed && matches!(call.built_in(), Some("lag" | "lead"))
 }

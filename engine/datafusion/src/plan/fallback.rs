@@ -1,4 +1,4 @@
-//! Hands back to DataFusion the window calls that our operator cannot compute.
+//! Hands back to DataFusion a user's window functions, and windows that would sort an endless stream.
 
 use std::sync::Arc;
 
@@ -52,6 +52,12 @@ pub(super) fn plan(input: Plan, spec: WindowSpec) -> Result<Plan> {
 /// The call's frame with offsets in the key's type. Refuses what DataFusion would get wrong.
 fn host_frame(call: &WindowCall, spec: &WindowSpec, schema: &Schema) -> Result<WindowFrame> {
     let (name, mut converted) = (call.function.name(), call.frame.clone());
+    if call.has_added_clauses() {
+        return plan_err!(
+            "{name} runs on DataFusion's window operator here, which has no EXCLUDE, no frame offsets \
+             from columns and no ORDER BY inside a call"
+        );
+    }
     if let (WindowFrameUnits::Range, Some(key)) = (frame::units(&call.frame), spec.order_by.first())
     {
         let key = match key.expr.data_type(schema)? {

@@ -14,9 +14,11 @@ use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr::WindowFunctionParams;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, WindowFrame, WindowFrameBound, WindowFrameUnits,
+    Expr, ExprSchemable, LogicalPlan, Window, WindowFrame, WindowFrameBound, WindowFrameUnits,
 };
 use datafusion::optimizer::AnalyzerRule;
+
+use crate::window_clause::Clause;
 
 #[derive(Debug)]
 pub(super) struct KeepFrames;
@@ -28,6 +30,7 @@ impl AnalyzerRule for KeepFrames {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewritten = plan.transform_up_with_subqueries(|plan| {
+            let plan = merge_with_input(plan)?;
             let LogicalPlan::Window(window) = &plan else {
                 return Ok(Transformed::no(plan));
             };
@@ -47,15 +50,48 @@ impl AnalyzerRule for KeepFrames {
     }
 }
 
+/// DataFusion gives a call that carries a [`Clause`] a node of its own, since its keys look different.
+/// One operator for all calls with the same real keys needs less memory, and buffers each row once.
+fn merge_with_input(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let LogicalPlan::Window(upper) = &plan else {
+        return Ok(plan);
+    };
+    let LogicalPlan::Window(lower) = upper.input.as_ref() else {
+        return Ok(plan);
+    };
+    let keys = |call: &Expr| match call.clone().unalias() {
+        Expr::WindowFunction(call) => {
+            let (clauses, order_by): (Vec<_>, Vec<_>) = (call.params.order_by.into_iter())
+                .partition(|key| Clause::read(&key.expr).is_some());
+            Some(((call.params.partition_by, order_by), !clauses.is_empty()))
+        }
+        _ => None,
+    };
+    let calls = [lower.window_expr.as_slice(), &upper.window_expr].concat();
+    let keys: Vec<_> = calls
+        .iter()
+        .map(keys)
+        .collect::<Option<_>>()
+        .unwrap_or_default();
+    let is_independent = calls
+        .iter()
+        .flat_map(Expr::column_refs)
+        .all(|column| lower.input.schema().has_column(column));
+    if is_independent
+        && keys.iter().any(|(_, has_clauses)| *has_clauses)
+        && keys.iter().all(|(own, _)| *own == keys[0].0)
+    {
+        return Window::try_new(calls, lower.input.clone()).map(LogicalPlan::Window);
+    }
+    Ok(plan)
+}
+
 fn keep_frame(call: &mut WindowFunctionParams, schema: &DFSchema) -> Result<()> {
     let frame = &call.window_frame;
     let (WindowFrameUnits::Range, Some(key)) = (frame.units, call.order_by.first()) else {
         return Ok(());
     };
-    let mut key = key.expr.get_type(schema)?;
-    while let DataType::Dictionary(_, values) = key {
-        key = *values;
-    }
+    let key = key_type(&key.expr, schema)?;
     let typed = |bound: &WindowFrameBound| {
         Result::<_>::Ok(match bound {
             WindowFrameBound::Preceding(text) => WindowFrameBound::Preceding(offset(text, &key)?),
@@ -73,8 +109,17 @@ fn keep_frame(call: &mut WindowFunctionParams, schema: &DFSchema) -> Result<()> 
     Ok(())
 }
 
+/// The type of the values of an `ORDER BY` key.
+pub(super) fn key_type(key: &Expr, schema: &DFSchema) -> Result<DataType> {
+    let mut key = key.get_type(schema)?;
+    while let DataType::Dictionary(_, values) = key {
+        key = *values;
+    }
+    Ok(key)
+}
+
 /// The distance between keys of type `key` that the query wrote.
-fn offset(written: &ScalarValue, key: &DataType) -> Result<ScalarValue> {
+pub(super) fn offset(written: &ScalarValue, key: &DataType) -> Result<ScalarValue> {
     if written.is_null() {
         return Ok(written.clone());
     }

@@ -139,7 +139,7 @@ fn place(input: Plan, spec: WindowSpec, wanted: &Wanted, threads: usize) -> Resu
             .push(call);
     }
     if !ours.calls.is_empty() {
-        plan = Arc::new(WindowExec::try_new(plan, ours, ordering)?);
+        plan = Arc::new(WindowExec::try_new(plan, ours, ordering, threads)?);
     }
     if !theirs.calls.is_empty() {
         plan = fallback::plan(plan, theirs)?;

@@ -40,6 +40,7 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
 
     let functions = builder.scalar_functions().get_or_insert_default();
     functions.extend(arithmetic::functions());
+    functions.push(crate::window_clause::function());
     builder
 }
 

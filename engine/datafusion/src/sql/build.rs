@@ -2,7 +2,8 @@
 
 use datafusion::common::Result;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, Expr, Function, Ident, Query, Value,
+    BinaryOperator, CastKind, DataType, Expr, Function, FunctionArg, FunctionArguments, Ident,
+    Query, Value,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -19,6 +20,23 @@ pub(super) fn expr(sql: &str) -> Result<Expr> {
     Ok(Parser::new(&GenericDialect)
         .try_with_sql(sql)?
         .parse_expr()?)
+}
+
+/// Parses a function call that a pass has written, and gives it further arguments.
+pub(super) fn call(sql: &str, arguments: impl IntoIterator<Item = Expr>) -> Result<Expr> {
+    let mut call = expr(sql)?;
+    if let Expr::Function(Function {
+        args: FunctionArguments::List(list),
+        ..
+    }) = &mut call
+    {
+        list.args.extend(
+            arguments
+                .into_iter()
+                .map(|argument| FunctionArg::Unnamed(argument.into())),
+        );
+    }
+    Ok(call)
 }
 
 /// Moves an expression out of the tree, and leaves NULL in its place.

@@ -12,6 +12,8 @@
 mod build;
 mod clauses;
 mod column_names;
+mod frame_tokens;
+mod function_names;
 mod limits;
 mod named_windows;
 mod pass;
@@ -21,6 +23,7 @@ mod rows;
 mod set_operations;
 mod spelling;
 mod timestamps;
+mod window_calls;
 
 use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
@@ -63,7 +66,7 @@ pub(crate) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
     let options = &state.config_options().sql_parser;
     let dialect = dialect_from_str(options.dialect)
         .ok_or_else(|| plan_datafusion_err!("there is no SQL dialect {}", options.dialect))?;
-    let tokens = limits::tokenize(dialect.as_ref(), sql)?;
+    let tokens = frame_tokens::edit(limits::tokenize(dialect.as_ref(), sql)?);
 
     let mut statements = DFParserBuilder::new(tokens)
         .with_dialect(dialect.as_ref())
@@ -80,6 +83,8 @@ pub(crate) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
 fn rewrite(state: &SessionState, statement: &mut Statement) -> Result<()> {
     pass::run(statement, &mut precedence::Reassociate)?;
     pass::run(statement, &mut named_windows::Resolve::default())?;
+    pass::run(statement, &mut function_names::Rename { state })?;
+    pass::run(statement, &mut window_calls::CarryClauses)?;
     pass::run(statement, &mut clauses::Translate)?;
     pass::run(statement, &mut rows::CompareByColumn)?;
     timestamps::correct(statement)?;

@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::build::folded;
+use super::frame_tokens::split_name;
 use super::pass::{self, EachExpr, Pass};
 
 type Windows = HashMap<String, WindowSpec>;
@@ -90,8 +91,11 @@ fn find(name: &Ident, windows: &Windows) -> Result<WindowSpec> {
 }
 
 /// `spec` with the clauses of the window that it names, none of which it may replace.
-fn extend(spec: WindowSpec, windows: &Windows) -> Result<WindowSpec> {
-    let Some(name) = &spec.window_name else {
+/// The name that is left holds only an `EXCLUDE` clause.
+fn extend(mut spec: WindowSpec, windows: &Windows) -> Result<WindowSpec> {
+    let name;
+    (name, spec.window_name) = spec.window_name.map(split_name).unwrap_or_default();
+    let Some(name) = &name else {
         return Ok(spec);
     };
     let mut base = find(name, windows)?;
@@ -111,5 +115,6 @@ fn extend(spec: WindowSpec, windows: &Windows) -> Result<WindowSpec> {
     }
     base.order_by.extend(spec.order_by);
     base.window_frame = base.window_frame.or(spec.window_frame);
+    base.window_name = base.window_name.or(spec.window_name);
     Ok(base)
 }

@@ -105,6 +105,7 @@ fn check_node(expr: &Expr) -> Result<TreeNodeRecursion> {
         _ => plan_err!("it calls {name}(), whose result changes"),
     };
     match expr {
+        _ if crate::window_clause::Clause::read(expr).is_some() => Ok(TreeNodeRecursion::Continue),
         Expr::ScalarFunction(scalar) => call(scalar.name(), scalar.func.signature()),
         Expr::AggregateFunction(aggregate) => {
             call(aggregate.func.name(), aggregate.func.signature())

@@ -9,6 +9,7 @@ use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 
+use super::buffer::{Reader, SpillableBuffer, Workspace};
 use crate::Result;
 use crate::key::canonical;
 use crate::ordinal::value_type;
@@ -102,6 +103,54 @@ impl Codec {
             None => Arc::new(encoded),
         };
         Ok(cast(&values, &self.value_type)?)
+    }
+}
+
+/// Byte strings of any length, by their number.
+pub(super) struct ByteStrings {
+    /// Where each begins in `bytes`, and then where the last ends.
+    offsets: SpillableBuffer<u64>,
+    bytes: SpillableBuffer<u8>,
+}
+
+impl ByteStrings {
+    pub fn new(space: &Workspace) -> Result<Self> {
+        let mut offsets = SpillableBuffer::new(space);
+        offsets.push(0)?;
+        Ok(Self {
+            offsets,
+            bytes: SpillableBuffer::new(space),
+        })
+    }
+
+    /// Appends one string, which is the concatenation of `parts`.
+    #[inline]
+    pub fn push(&mut self, parts: &[&[u8]]) -> Result<()> {
+        parts.iter().try_for_each(|part| self.bytes.extend(part))?;
+        self.offsets.push(self.bytes.len())
+    }
+
+    pub fn release_before(&mut self, index: u64) -> Result<()> {
+        self.bytes.release_before(self.offsets.get(index)?);
+        self.offsets.release_before(index);
+        Ok(())
+    }
+}
+
+/// One moving point of one [`ByteStrings`].
+pub(super) struct StringReader(Reader<u64>, Reader<u8>);
+
+impl Default for StringReader {
+    fn default() -> Self {
+        Self(Reader::new(), Reader::new())
+    }
+}
+
+impl StringReader {
+    #[inline]
+    pub fn get<'a>(&'a mut self, strings: &'a ByteStrings, index: u64) -> Result<&'a [u8]> {
+        let offsets = self.0.slice(&strings.offsets, index..index + 2)?;
+        self.1.slice(&strings.bytes, offsets[0]..offsets[1])
     }
 }
 

@@ -8,6 +8,7 @@ pub struct Frame {
     pub(super) units: Units,
     pub(super) start: Bound,
     pub(super) end: Bound,
+    pub(super) exclusion: Exclusion,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,21 +21,59 @@ pub(super) enum Units {
 impl Frame {
     /// `ROWS BETWEEN start AND end`: offsets count rows.
     pub fn rows(start: Bound, end: Bound) -> Self {
-        let units = Units::Rows;
-        Self { units, start, end }
+        Self::new(Units::Rows, start, end)
     }
 
     /// `RANGE BETWEEN start AND end`: offsets are distances between values of the one ordering key.
     pub fn range(start: Bound, end: Bound) -> Self {
-        let units = Units::Range;
-        Self { units, start, end }
+        Self::new(Units::Range, start, end)
     }
 
     /// `GROUPS BETWEEN start AND end`: offsets count groups of peers.
     pub fn groups(start: Bound, end: Bound) -> Self {
-        let units = Units::Groups;
-        Self { units, start, end }
+        Self::new(Units::Groups, start, end)
     }
+
+    /// `EXCLUDE`: leaves some rows around the current one out of the frame.
+    #[must_use]
+    pub fn excluding(self, exclusion: Exclusion) -> Self {
+        Self { exclusion, ..self }
+    }
+
+    fn new(units: Units, start: Bound, end: Bound) -> Self {
+        Self {
+            units,
+            start,
+            end,
+            exclusion: Exclusion::NoOthers,
+        }
+    }
+
+    /// The columns that its offsets are read from.
+    pub(super) fn columns(&self) -> impl Iterator<Item = usize> + use<> {
+        [self.start, self.end]
+            .into_iter()
+            .filter_map(|bound| match bound {
+                Bound::Preceding(Offset::Column(column))
+                | Bound::Following(Offset::Column(column)) => Some(column),
+                _ => None,
+            })
+    }
+}
+
+/// The rows that a [`Frame`] leaves out although they are within its bounds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Exclusion {
+    /// None.
+    #[default]
+    NoOthers,
+    /// The current row.
+    CurrentRow,
+    /// The current row and its peers.
+    Group,
+    /// The current row's peers, but not the row itself.
+    Ties,
 }
 
 /// SQL's default: from the partition's first row to the current row's last peer.
@@ -87,4 +126,6 @@ pub enum Offset {
     },
     /// A distance between dates, timestamps, times, durations or intervals.
     Interval(IntervalMonthDayNano),
+    /// The current row's value in this input column. A negative or NULL one is an error.
+    Column(usize),
 }

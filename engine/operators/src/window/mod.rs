@@ -4,17 +4,22 @@
 //! must remember lies in blocks, and is read in order. Rows leave as soon as their results are
 //! final, so frames that fit in memory spill nothing. See [`Window`].
 
-mod arrival;
+mod bitmap;
 mod bounds;
+mod buffer;
 mod bytes;
 mod call;
+mod chunk;
+mod copies;
+mod evaluator;
 mod frame;
 mod offline;
+mod parallel;
 mod plan;
 mod results;
 mod run;
+mod serial;
 mod strategy;
-mod tape;
 mod totals;
 
 use std::fmt;
@@ -25,18 +30,15 @@ use arrow::datatypes::{Schema, SchemaRef};
 use spillring::{Pool, Share};
 
 pub use self::call::Call;
-pub use self::frame::{Bound, Frame, Offset};
-use self::plan::{Folding, Plan, Planner};
+pub use self::evaluator::Strategy;
+pub use self::frame::{Bound, Exclusion, Frame, Offset};
+use self::plan::{Folding, Planner, WindowPlan, check_columns, plan_call};
 pub use self::run::{WindowMetrics, Windowed};
-pub use self::strategy::Strategy;
-use self::tape::SPOOL_PAGES;
 pub use self::totals::Totals;
 pub use crate::foreign::{Accumulator, Aggregate};
 pub use crate::function::Function;
 use crate::{Error, Result, SortKey};
 
-/// What the runtime rounds a pinned block up to.
-const BLOCK_UNIT_BYTES: usize = 4 << 10;
 const PAGE_BYTES: std::ops::RangeInclusive<usize> = 256..=1 << 20;
 
 /// Calls that share a partitioning and an ordering, checked and ready to run.
@@ -75,13 +77,8 @@ const PAGE_BYTES: std::ops::RangeInclusive<usize> = 256..=1 << 20;
 /// ```
 #[derive(Clone)]
 pub struct Window {
-    input: SchemaRef,
-    partition_by: Vec<usize>,
-    order_by: Vec<SortKey>,
     calls: Vec<Call>,
-    plans: Vec<Plan>,
-    kept_columns: Vec<usize>,
-    page_bytes: usize,
+    plan: WindowPlan,
 }
 
 impl Window {
@@ -111,36 +108,35 @@ impl Window {
             13..=32 => 8 << 10,
             _ => 4 << 10,
         };
-        let window = Self {
+        let plan = WindowPlan {
             kept_columns: (0..schema.fields().len()).collect(),
             input: schema,
             partition_by,
             order_by,
-            calls,
-            plans: Vec::new(),
+            calls: Vec::new(),
             page_bytes,
+            threads: 1,
         };
-        window.planned(Folding::Incremental)
+        Self { calls, plan }.planned(Folding::Incremental)
     }
 
     fn planned(mut self, folding: Folding) -> Result<Self> {
+        let (schema, order_by) = (&self.plan.input, &self.plan.order_by);
         let plan = |call| {
-            let planner = Planner {
-                schema: &self.input,
-                order_by: &self.order_by,
+            plan_call(Planner {
+                schema,
+                order_by,
                 call,
                 folding,
-            };
-            planner
-                .plan()?
-                .ok_or_else(|| unsupported(&self.input, call))
+            })?
+            .ok_or_else(|| unsupported(schema, call))
         };
-        self.plans = self.calls.iter().map(plan).collect::<Result<_>>()?;
+        self.plan.calls = self.calls.iter().map(plan).collect::<Result<_>>()?;
         Ok(self)
     }
 
-    /// Whether a call's function is implemented for its arguments' types, and with `DISTINCT` if
-    /// it has that. [`new`](Self::new) may still find the call wrong.
+    /// Whether a call's function is implemented for its arguments' types.
+    /// [`new`](Self::new) may still find the call wrong.
     pub fn supports(schema: &Schema, call: &Call) -> bool {
         let (schema, call) = (
             Arc::new(schema.clone()),
@@ -152,7 +148,7 @@ impl Window {
             call: &call,
             folding: Folding::Incremental,
         };
-        !matches!(planner.plan(), Ok(None))
+        !matches!(plan_call(planner), Ok(None))
     }
 
     /// Passes only these input columns to the output, so that the others are never buffered.
@@ -161,8 +157,8 @@ impl Window {
     ///
     /// [`Error::Invalid`] for a column that does not exist.
     pub fn with_kept_columns(mut self, columns: Vec<usize>) -> Result<Self> {
-        check_columns(&self.input, columns.iter().copied())?;
-        self.kept_columns = columns;
+        check_columns(&self.plan.input, columns.iter().copied())?;
+        self.plan.kept_columns = columns;
         Ok(self)
     }
 
@@ -170,9 +166,20 @@ impl Window {
     /// minimum share grow in proportion. The default is 32 KiB, or less if there are many calls.
     #[must_use]
     pub fn with_block_bytes(mut self, bytes: usize) -> Self {
-        self.page_bytes = bytes
+        self.plan.page_bytes = bytes
             .clamp(*PAGE_BYTES.start(), *PAGE_BYTES.end())
             .next_power_of_two();
+        self
+    }
+
+    /// Allows this many threads to evaluate partitions, and ranges of one large partition, while the
+    /// caller's thread reads the input. A small share uses fewer.
+    ///
+    /// With more than one, input is read a few megabytes ahead of the output, so keep to one for an
+    /// input that can stall.
+    #[must_use]
+    pub fn with_threads(mut self, threads: usize) -> Self {
+        self.plan.threads = threads.max(1);
         self
     }
 
@@ -185,58 +192,19 @@ impl Window {
 
     /// The output's schema: the kept input columns, then one column for each call.
     pub fn schema(&self) -> SchemaRef {
-        let kept = self
-            .kept_columns
-            .iter()
-            .map(|&column| self.input.field(column));
-        let fields = kept
-            .chain(self.plans.iter().map(|plan| &plan.field))
-            .cloned();
-        Arc::new(Schema::new_with_metadata(
-            fields.collect::<Vec<_>>(),
-            self.input.metadata().clone(),
-        ))
+        self.plan.schema()
     }
 
     /// How each call is evaluated.
     pub fn strategies(&self) -> Vec<Strategy> {
-        self.plans.iter().map(|plan| plan.strategy).collect()
+        self.plan.calls.iter().map(|call| call.strategy).collect()
     }
 
     /// The memory to ask the runtime for.
     pub fn share(&self) -> Share {
-        let spool_pages = SPOOL_PAGES
-            + self
-                .plans
-                .iter()
-                .map(|plan| plan.spool_pages)
-                .sum::<usize>();
-        let pinned_bytes = (SPOOL_PAGES * self.page_bytes).max(2 * BLOCK_UNIT_BYTES);
-        let minimum_bytes = self.heap_bytes() + spool_pages * self.page_bytes + pinned_bytes;
         Share::named("window")
-            .at_least(minimum_bytes)
-            .expecting(16 << 20)
-    }
-
-    /// What a run reserves for the buffers of its calls.
-    fn heap_bytes(&self) -> usize {
-        let calls: usize = self
-            .plans
-            .iter()
-            .map(|plan| plan.heap_pages + results::PAGES)
-            .sum();
-        let partitions = self
-            .plans
-            .iter()
-            .any(|plan| plan.strategy == Strategy::Partitioning);
-        (run::PAGES
-            + calls
-            + if partitions {
-                offline::SCRATCH_PAGES
-            } else {
-                0
-            })
-            * self.page_bytes
+            .at_least(self.plan.minimum_bytes())
+            .expecting((16 << 20).max(self.plan.threads.saturating_mul(8 << 20)))
     }
 
     /// Computes the calls over `input`, as the result is iterated.
@@ -244,27 +212,17 @@ impl Window {
     where
         I: IntoIterator<Item = Result<RecordBatch>>,
     {
-        Windowed::new(self.clone(), pool.clone(), input.into_iter())
+        Windowed::new(self.plan.clone(), pool.clone(), input.into_iter())
     }
 }
 
 impl fmt::Debug for Window {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Window")
-            .field("partition_by", &self.partition_by)
-            .field("order_by", &self.order_by)
+            .field("partition_by", &self.plan.partition_by)
+            .field("order_by", &self.plan.order_by)
             .field("calls", &self.calls)
             .finish_non_exhaustive()
-    }
-}
-
-fn check_columns(schema: &Schema, mut columns: impl Iterator<Item = usize>) -> Result<()> {
-    let count = schema.fields().len();
-    match columns.find(|&column| column >= count) {
-        Some(column) => Err(Error::Invalid(format!(
-            "a window names column {column} of an input that has {count}"
-        ))),
-        None => Ok(()),
     }
 }
 

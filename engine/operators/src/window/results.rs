@@ -6,8 +6,8 @@ use arrow::array::{Array, ArrayRef};
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
 
-use super::strategy::Evaluator;
-use super::tape::Space;
+use super::buffer::Workspace;
+use super::evaluator::Evaluator;
 use crate::Result;
 
 /// The memory of a batch of eight-byte results, in pages.
@@ -24,7 +24,7 @@ pub(super) struct Results {
 }
 
 impl Results {
-    pub fn new(evaluator: Box<dyn Evaluator>, data_type: &DataType, space: &Space) -> Self {
+    pub fn new(evaluator: Box<dyn Evaluator>, data_type: &DataType, space: &Workspace) -> Self {
         Self {
             evaluator,
             pieces: VecDeque::new(),

@@ -1,20 +1,19 @@
-//! A window at work: it pulls input only when no row can leave.
+//! A window at work: it keeps the rows that pass through until their results are known, and reads
+//! input only when no row can leave.
 
+use std::collections::VecDeque;
 use std::fmt;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
-use spillring::{Pool, Reservation};
+use spillring::Pool;
 
-use super::Window;
-use super::arrival::{Arrival, Boundaries};
-use super::results::Results;
-use super::tape::Space;
+use super::buffer::Workspace;
+use super::parallel::Parallel;
+use super::plan::WindowPlan;
+use super::serial::{Progress, ResultColumns, Serial};
 use crate::spool::Spool;
-use crate::{Error, Result, SortKey};
-
-/// The memory for an arrival's boundaries and one call's copy of its rows, in pages.
-pub(super) const PAGES: usize = 4;
+use crate::{Error, Result};
 
 /// Counts of the work that a window has done so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,9 +23,9 @@ pub struct WindowMetrics {
     pub tree_frames: u64,
 }
 
-/// The output of [`Window::run`]. It gives its memory back as soon as it ends or fails.
+/// The output of [`Window::run`](super::Window::run). It gives its memory back as soon as it ends or fails.
 pub struct Windowed<I> {
-    window: Window,
+    plan: WindowPlan,
     pool: Pool,
     input: I,
     row_count: Option<u64>,
@@ -41,9 +40,9 @@ enum Phase {
 }
 
 impl<I> Windowed<I> {
-    pub(super) fn new(window: Window, pool: Pool, input: I) -> Self {
+    pub(super) fn new(plan: WindowPlan, pool: Pool, input: I) -> Self {
         Self {
-            window,
+            plan,
             pool,
             input,
             row_count: None,
@@ -71,16 +70,20 @@ impl<I> Windowed<I> {
 impl<I: Iterator<Item = Result<RecordBatch>>> Windowed<I> {
     fn advance(&mut self) -> Result<Option<RecordBatch>> {
         let mut run = match std::mem::replace(&mut self.phase, Phase::Ended) {
-            Phase::Unstarted => Box::new(Run::new(&self.window, &self.pool, self.row_count)?),
+            Phase::Unstarted => Box::new(Run::new(
+                &self.plan,
+                &self.pool,
+                self.row_count,
+                &mut self.input,
+            )?),
             Phase::Running(run) => run,
             Phase::Ended => return Ok(None),
         };
         let batch = run.next_batch(&mut self.input)?;
-        self.metrics.tree_frames = run
-            .results
-            .iter()
-            .map(|results| results.evaluator.tree_frames())
-            .sum();
+        self.metrics.tree_frames = match &run.evaluation {
+            Evaluation::Serial(serial, _) => serial.tree_frames(),
+            Evaluation::Parallel(parallel) => parallel.tree_frames(),
+        };
         if batch.is_some() {
             self.phase = Phase::Running(run);
         }
@@ -99,106 +102,156 @@ impl<I: Iterator<Item = Result<RecordBatch>>> Iterator for Windowed<I> {
 impl<I> fmt::Debug for Windowed<I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Windowed")
-            .field("window", &self.window)
+            .field("schema", &self.plan.schema())
             .finish_non_exhaustive()
     }
 }
 
+type Batches<'a> = &'a mut dyn Iterator<Item = Result<RecordBatch>>;
+
+enum Evaluation {
+    /// With the batches that were read before it started.
+    Serial(Box<Serial>, VecDeque<Option<RecordBatch>>),
+    Parallel(Box<Parallel>),
+}
+
 struct Run {
-    input: SchemaRef,
+    evaluation: Evaluation,
+    intake: Intake,
     output: SchemaRef,
-    kept_columns: Vec<usize>,
-    /// The kept columns of the rows that have yet to leave, if any columns are kept.
-    payload: Option<Spool>,
-    results: Vec<Results>,
-    partitions: Boundaries,
-    groups: Boundaries,
-    needs_peers: bool,
-    /// The rows of the newest batch that the calls have yet to see.
-    unseen: RecordBatch,
-    batch_rows: usize,
-    promised_rows: Option<u64>,
-    arrived: u64,
+    /// Results whose rows have yet to leave.
+    ready: ResultColumns,
     departed: u64,
-    has_ended: bool,
-    _heap: Reservation,
 }
 
 impl Run {
-    fn new(window: &Window, pool: &Pool, promised_rows: Option<u64>) -> Result<Self> {
-        let space = Space {
+    fn new(
+        plan: &WindowPlan,
+        pool: &Pool,
+        promised_rows: Option<u64>,
+        input: Batches,
+    ) -> Result<Self> {
+        let space = Workspace {
             pool: pool.clone(),
-            page_bytes: window.page_bytes,
+            page_bytes: plan.page_bytes,
         };
-        let heap = pool.reserve_blocking(window.heap_bytes())?;
-        let kept = window.input.project(&window.kept_columns)?;
-        let results = window.plans.iter().map(|plan| {
-            Ok(Results::new(
-                (plan.open)(&space)?,
-                plan.field.data_type(),
-                &space,
-            ))
-        });
-        let mut partitions = Boundaries::new(window.partition_by.clone());
-        if let Some(rows) = promised_rows.filter(|_| window.partition_by.is_empty()) {
-            partitions.last_end = rows;
-        }
-        Ok(Self {
-            input: window.input.clone(),
-            output: window.schema(),
-            kept_columns: window.kept_columns.clone(),
+        let kept = plan.input.project(&plan.kept_columns)?;
+        let mut intake = Intake {
+            schema: plan.input.clone(),
+            kept_columns: plan.kept_columns.clone(),
             payload: (!kept.fields().is_empty())
                 .then(|| space.spool(kept.into()))
                 .transpose()?,
-            results: results.collect::<Result<_>>()?,
-            partitions,
-            groups: Boundaries::new(window.order_by.iter().map(SortKey::column).collect()),
-            needs_peers: window.plans.iter().any(|plan| plan.needs_peers),
-            unseen: RecordBatch::new_empty(window.input.clone()),
-            batch_rows: space.batch_rows(),
             promised_rows,
-            arrived: 0,
+            rows: 0,
+        };
+        let serial = |read| {
+            Result::<_>::Ok(Evaluation::Serial(
+                Box::new(Serial::new(plan, pool, promised_rows)?),
+                read,
+            ))
+        };
+        let evaluation = match Parallel::new(plan, pool) {
+            None => serial(VecDeque::new())?,
+            Some(mut parallel) => {
+                intake
+                    .payload
+                    .iter_mut()
+                    .for_each(|payload| payload.allow_lag(parallel.lag_bytes()));
+                match parallel.start(&mut || intake.next(input))? {
+                    Some(all) => serial(all.into_iter().map(Some).chain([None]).collect())?,
+                    None => Evaluation::Parallel(Box::new(parallel)),
+                }
+            }
+        };
+        Ok(Self {
+            evaluation,
+            intake,
+            output: plan.schema(),
+            ready: ResultColumns {
+                columns: Vec::new(),
+                rows: 0,
+            },
             departed: 0,
-            has_ended: false,
-            _heap: heap,
         })
     }
 
-    fn next_batch(
-        &mut self,
-        input: &mut dyn Iterator<Item = Result<RecordBatch>>,
-    ) -> Result<Option<RecordBatch>> {
-        loop {
-            if let Some(batch) = self.answer()? {
-                return Ok(Some(batch));
-            } else if self.has_ended {
-                assert_eq!(
-                    self.departed, self.arrived,
-                    "every frame ends with the input"
-                );
-                return Ok(None);
-            } else if self.unseen.num_rows() > 0 {
-                self.show_next_rows()?;
-            } else {
-                match input.next() {
-                    Some(batch) => self.receive(batch?)?,
-                    None => self.end()?,
-                }
+    fn next_batch(&mut self, input: Batches) -> Result<Option<RecordBatch>> {
+        if self.ready.rows == 0 {
+            match self.next_results(input)? {
+                Some(results) => self.ready = results,
+                None => return Ok(None),
             }
         }
+        self.depart().map(Some)
     }
 
-    /// The next rows that every call has a result for.
-    fn answer(&mut self) -> Result<Option<RecordBatch>> {
-        let _span = tracing::debug_span!("evaluate window").entered();
-        let mut ready = (self.arrived - self.departed) as usize;
-        for results in &mut self.results {
-            ready = ready.min(results.fill()?);
+    fn next_results(&mut self, input: Batches) -> Result<Option<ResultColumns>> {
+        match &mut self.evaluation {
+            Evaluation::Parallel(parallel) => parallel.next(&mut || self.intake.next(input)),
+            Evaluation::Serial(serial, read) => loop {
+                match serial.advance()? {
+                    Progress::Results(results) => return Ok(Some(results)),
+                    Progress::Finished => return Ok(None),
+                    Progress::NeedsInput => serial.feed(
+                        read.pop_front()
+                            .map_or_else(|| self.intake.next(input), Ok)?,
+                    )?,
+                }
+            },
         }
-        (ready > 0).then(|| self.depart(ready)).transpose()
     }
 
-    fn receive(&mut self, batch: RecordBatch) -> Result<()> {
+    /// The first of the rows that are ready, with their results.
+    fn depart(&mut self) -> Result<RecordBatch> {
+        let (mut columns, mut rows) = (
+            Vec::with_capacity(self.output.fields().len()),
+            self.ready.rows,
+        );
+        if let Some(payload) = &mut self.intake.payload {
+            let kept = payload.read(self.departed..self.departed + rows as u64)?;
+            rows = kept.num_rows();
+            payload.release_before(self.departed + rows as u64);
+            columns.extend_from_slice(kept.columns());
+        }
+        (self.departed, self.ready.rows) = (self.departed + rows as u64, self.ready.rows - rows);
+        for results in &mut self.ready.columns {
+            columns.push(results.slice(0, rows));
+            *results = results.slice(rows, self.ready.rows);
+        }
+        if self.ready.rows == 0 {
+            self.ready.columns.clear();
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(
+            self.output.clone(),
+            columns,
+            &options,
+        )?)
+    }
+}
+
+/// Checks the input, and keeps the columns that pass through.
+struct Intake {
+    schema: SchemaRef,
+    kept_columns: Vec<usize>,
+    /// The kept columns of the rows that have yet to leave, if any columns are kept.
+    payload: Option<Spool>,
+    promised_rows: Option<u64>,
+    rows: u64,
+}
+
+impl Intake {
+    fn next(&mut self, input: Batches) -> Result<Option<RecordBatch>> {
+        let Some(batch) = input.next().transpose()? else {
+            return match self
+                .promised_rows
+                .is_some_and(|promised| self.rows < promised)
+            {
+                true => Err(self.miscounted("fewer")),
+                false => Ok(None),
+            };
+        };
         let types = |schema: &SchemaRef| {
             schema
                 .fields()
@@ -206,84 +259,24 @@ impl Run {
                 .map(|field| field.data_type().clone())
                 .collect::<Vec<_>>()
         };
-        if *batch.schema_ref() != self.input && types(batch.schema_ref()) != types(&self.input) {
+        if *batch.schema_ref() != self.schema && types(batch.schema_ref()) != types(&self.schema) {
             return Err(Error::Invalid(format!(
                 "a window was made for the columns {} but got a batch of {}",
-                self.input,
+                self.schema,
                 batch.schema()
             )));
         }
-        let rows = self.arrived + batch.num_rows() as u64;
-        if self.promised_rows.is_some_and(|promised| rows > promised) {
+        self.rows += batch.num_rows() as u64;
+        if self
+            .promised_rows
+            .is_some_and(|promised| self.rows > promised)
+        {
             return Err(self.miscounted("more"));
         }
         if let Some(payload) = &mut self.payload {
             payload.append(&batch.project(&self.kept_columns)?)?;
         }
-        self.unseen = batch;
-        Ok(())
-    }
-
-    fn show_next_rows(&mut self) -> Result<()> {
-        let _span = tracing::debug_span!("feed window").entered();
-        let len = self.unseen.num_rows().min(self.batch_rows);
-        let batch = self.unseen.slice(0, len);
-        self.unseen = self.unseen.slice(len, self.unseen.num_rows() - len);
-        self.partitions.find(&batch, self.arrived, &[])?;
-        if self.needs_peers {
-            self.groups
-                .find(&batch, self.arrived, &self.partitions.starts)?;
-        }
-        self.show(&batch)
-    }
-
-    fn end(&mut self) -> Result<()> {
-        if self
-            .promised_rows
-            .is_some_and(|promised| self.arrived < promised)
-        {
-            return Err(self.miscounted("fewer"));
-        }
-        self.has_ended = true;
-        self.partitions.close(self.arrived);
-        self.groups.close(self.arrived);
-        self.unseen = RecordBatch::new_empty(self.input.clone());
-        self.show(&self.unseen.clone())
-    }
-
-    fn show(&mut self, batch: &RecordBatch) -> Result<()> {
-        let rows = self.arrived..self.arrived + batch.num_rows() as u64;
-        self.arrived = rows.end;
-        let arrival = Arrival {
-            batch,
-            rows,
-            partitions: &self.partitions,
-            groups: &self.groups,
-        };
-        self.results
-            .iter_mut()
-            .try_for_each(|results| results.evaluator.append(&arrival))
-    }
-
-    /// Up to `rows` rows with their results.
-    fn depart(&mut self, mut rows: usize) -> Result<RecordBatch> {
-        let mut columns = Vec::with_capacity(self.output.fields().len());
-        if let Some(payload) = &mut self.payload {
-            let kept = payload.read(self.departed..self.departed + rows as u64)?;
-            rows = kept.num_rows();
-            payload.release_before(self.departed + rows as u64);
-            columns.extend_from_slice(kept.columns());
-        }
-        for results in &mut self.results {
-            columns.push(results.take(rows)?);
-        }
-        self.departed += rows as u64;
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(
-            self.output.clone(),
-            columns,
-            &options,
-        )?)
+        Ok(Some(batch))
     }
 
     fn miscounted(&self, comparison: &str) -> Error {

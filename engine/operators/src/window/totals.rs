@@ -6,7 +6,9 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::Schema;
 
-use super::{Call, arrival};
+use super::call::Call;
+use super::chunk;
+use super::frame::Exclusion;
 use crate::fold::{self, Fold, WithFold};
 use crate::{Error, Result};
 
@@ -24,11 +26,13 @@ struct Total {
 }
 
 impl Totals {
-    /// `None` unless every call is an aggregate with a state of fixed size. Frames are ignored.
+    /// `None` unless every call is an aggregate with a state of fixed size. The bounds of frames are
+    /// ignored.
     pub fn new(schema: &Schema, calls: &[Call]) -> Option<Self> {
         let total = |call: &Call| {
             Some(Total {
-                states: fold::dispatch(&call.function, schema, Start).filter(|_| !call.distinct)?,
+                states: fold::dispatch(&call.function, schema, Start)
+                    .filter(|_| !call.distinct && call.frame.exclusion == Exclusion::NoOthers)?,
                 arguments: call.function.arguments(),
                 filter: call.filter,
             })
@@ -45,7 +49,7 @@ impl Totals {
         }
         let count = partitions.iter().max().map_or(0, |last| last + 1);
         for total in &mut self.0 {
-            let present = arrival::present(batch, &total.arguments, total.filter)?;
+            let present = chunk::present(batch, &total.arguments, total.filter)?;
             let arguments = batch.project(&total.arguments)?;
             total
                 .states

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Decimal256Array, Float64Array, Int64Array, ListArray, RecordBatch,
-    StringArray, StructArray, UInt32Array, new_null_array,
+    ArrayRef, BooleanArray, Decimal256Array, Float64Array, Int64Array, IntervalMonthDayNanoArray,
+    ListArray, RecordBatch, StringArray, StructArray, UInt32Array, new_null_array,
 };
 use arrow::compute::{SortColumn, SortOptions, cast, lexsort_to_indices, take, take_record_batch};
 use arrow::datatypes::{DataType, Field, Int32Type, IntervalMonthDayNano, TimeUnit, i256};
 use fastrand::Rng;
 use spillring_operators::canonical;
-use spillring_operators::window::{Bound, Offset};
+use spillring_operators::window::{Bound, Exclusion, Offset};
 
 use crate::harness::batch;
 
@@ -20,6 +20,12 @@ pub const KEY: usize = 2;
 pub const FLAG: usize = 3;
 pub const VALUE: usize = 4;
 pub const OTHER: usize = 5;
+/// Frame offsets: integers, decimals and intervals that are neither NULL nor negative.
+pub const DISTANCES: [usize; 3] = [6, 7, 8];
+/// Integers of either sign, and NULLs.
+pub const SHIFT: usize = 9;
+/// Positive integers, and NULLs.
+pub const BUCKETS: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Units {
@@ -33,6 +39,7 @@ pub struct Extent {
     pub units: Units,
     pub start: Bound,
     pub end: Bound,
+    pub exclusion: Exclusion,
 }
 
 pub struct Table {
@@ -287,6 +294,20 @@ impl Table {
         let sort_keys = [by(&partition), by(&key)];
         let indices: UInt32Array =
             lexsort_to_indices(&sort_keys[usize::from(!is_partitioned)..], None).unwrap();
+        let most = pick(rng, &[3, 20, 400]);
+        let counts = Int64Array::from_iter_values((0..len).map(|_| rng.i64(0..most)));
+        let quarters = (0..len).map(|_| rng.i64(0..most) as f64 / 4.0);
+        let quarters = cast(
+            &Float64Array::from_iter_values(quarters),
+            &DataType::Decimal128(9, 2),
+        )
+        .unwrap();
+        let intervals =
+            IntervalMonthDayNanoArray::from_iter_values((0..len).map(|_| interval(rng)));
+        let [shifts, buckets] = [-most, 1].map(|least| {
+            let value = |_| (rng.u8(..8) > 0).then(|| rng.i64(least..most));
+            Arc::new((0..len).map(value).collect::<Int64Array>())
+        });
         let rows = batch(vec![
             Arc::new(Int64Array::from_iter_values(0..len as i64)),
             take(&partition, &indices, None).unwrap(),
@@ -294,6 +315,11 @@ impl Table {
             values(rng, &DataType::Boolean, len, false),
             values(rng, value_type, len, false),
             values(rng, &DataType::Float64, len, false),
+            Arc::new(counts),
+            quarters,
+            Arc::new(intervals),
+            shifts,
+            buckets,
         ]);
         Self {
             rows,
@@ -318,7 +344,14 @@ impl Table {
         batches
     }
 
+    /// A frame that has no exclusion and no offset from a column, about half of the time.
     pub fn extent(&self, rng: &mut Rng) -> Extent {
+        use Exclusion::*;
+        let exclusion = if rng.u8(..5) < 2 {
+            pick(rng, &[CurrentRow, Group, Ties])
+        } else {
+            NoOthers
+        };
         let units = pick(rng, &[Units::Rows, Units::Range, Units::Groups]);
         let mut bound = |usual: fn(Offset) -> Bound, unusual: fn(Offset) -> Bound| match (
             rng.u8(..8),
@@ -332,6 +365,7 @@ impl Table {
         let start = bound(Bound::Preceding, Bound::Following);
         Extent {
             units,
+            exclusion,
             start,
             end: bound(Bound::Following, Bound::Preceding),
         }
@@ -345,14 +379,8 @@ impl Table {
             plain => plain,
         };
         Some(match rng.u8(..12) {
-            _ if units == Units::Range && key_type.is_temporal() => {
-                let hours = pick(rng, &[0, 0, 1, 30]) * 3_600_000_000_000 + pick(rng, &[0, 0, 1]);
-                Offset::Interval(IntervalMonthDayNano::new(
-                    pick(rng, &[0, 1, 1, 2]),
-                    pick(rng, &[0, 0, 1, 9]),
-                    hours,
-                ))
-            }
+            10.. if units == Units::Range && key_type.is_temporal() => Offset::Column(DISTANCES[2]),
+            _ if units == Units::Range && key_type.is_temporal() => Offset::Interval(interval(rng)),
             _ if units == Units::Range && !key_type.is_numeric() => return None,
             0 => Offset::Integer(u64::MAX.into()),
             1..=3 if units == Units::Range => Offset::Float(count as f64 / 4.0),
@@ -360,9 +388,16 @@ impl Table {
                 value: i256::from_i128(count * 25),
                 scale: 2,
             },
+            10 if units == Units::Range => Offset::Column(DISTANCES[1]),
+            10.. => Offset::Column(DISTANCES[0]),
             _ => Offset::Integer(count),
         })
     }
+}
+
+fn interval(rng: &mut Rng) -> IntervalMonthDayNano {
+    let hours = pick(rng, &[0, 0, 1, 30]) * 3_600_000_000_000 + pick(rng, &[0, 0, 1]);
+    IntervalMonthDayNano::new(pick(rng, &[0, 1, 1, 2]), pick(rng, &[0, 0, 1, 9]), hours)
 }
 
 fn encoded_afresh(rows: &RecordBatch) -> RecordBatch {

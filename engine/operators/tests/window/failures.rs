@@ -88,7 +88,7 @@ fn wrong_calls_are_refused_with_their_cause() {
 fn a_host_can_ask_what_is_supported() {
     let supports = |call| Window::supports(&input("").schema(), &call);
     assert!(supports(Call::new("a", Function::Count(1)).distinct()));
-    assert!(!supports(Call::new("a", Function::Median(0)).distinct()));
+    assert!(!supports(Call::new("a", Function::Median(1))));
     assert!(!supports(Call::new("a", Function::Avg(1))));
 }
 

@@ -6,5 +6,6 @@ mod failures;
 mod harness;
 mod limits;
 mod naive;
+mod parallel;
 mod random;
 mod types;

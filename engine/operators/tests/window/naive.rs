@@ -6,10 +6,12 @@ use std::ops::Range;
 use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, AsArray, DynComparator, make_comparator};
 use arrow::compute::{SortOptions, cast};
-use arrow::datatypes::{DataType, Decimal128Type, Int64Type, IntervalMonthDayNano};
+use arrow::datatypes::{
+    DataType, Decimal128Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+};
 use chrono::{DateTime, LocalResult, Months, NaiveDateTime, TimeDelta, TimeZone};
 use spillring_operators::canonical;
-use spillring_operators::window::{Bound, Function, Offset};
+use spillring_operators::window::{Bound, Exclusion, Function, Offset};
 
 use crate::data::{Extent, FLAG, KEY, OTHER, PARTITION, Table, Units, VALUE, ticks_per_second};
 use crate::harness::{Polynomial, floats, texts_of};
@@ -22,6 +24,9 @@ pub struct Question {
     pub filter: bool,
     pub distinct: bool,
     pub ignore_nulls: bool,
+    /// The direction in which the call orders its rows by `OTHER`.
+    pub order: Option<SortOptions>,
+    pub offset_column: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -152,6 +157,7 @@ impl<'a> Naive<'a> {
             Bound::CurrentRow => (0, Offset::Integer(0)),
             _ => return Box::new(|_| Ordering::Equal),
         };
+        let offset = self.offset_at(offset, row);
         let by_group = move |count: i128| {
             Box::new(move |other: usize| self.groups[other].cmp(&(self.groups[row] + count)))
         };
@@ -189,6 +195,43 @@ impl<'a> Naive<'a> {
                 ascending
             }
         })
+    }
+
+    fn offset_at(&self, offset: Offset, row: usize) -> Offset {
+        let Offset::Column(column) = offset else {
+            return offset;
+        };
+        let column = self.table.rows.column(column);
+        match column.data_type() {
+            DataType::Int64 => {
+                Offset::Integer(column.as_primitive::<Int64Type>().value(row).into())
+            }
+            DataType::Interval(_) => {
+                Offset::Interval(column.as_primitive::<IntervalMonthDayNanoType>().value(row))
+            }
+            _ => Offset::Decimal {
+                value: column.as_primitive::<Decimal128Type>().value(row).into(),
+                scale: 2,
+            },
+        }
+    }
+
+    /// The function's own offset, or the row's. `None` for NULL.
+    fn argument(&self, question: &Question, row: usize, constant: i128) -> Option<i128> {
+        let Some(column) = question.offset_column else {
+            return Some(constant);
+        };
+        let column = self.table.rows.column(column).as_primitive::<Int64Type>();
+        column.is_valid(row).then(|| column.value(row).into())
+    }
+
+    /// Sorts `rows`, which ascend, by `OTHER`.
+    fn sort(&self, rows: &mut [usize], order: Option<SortOptions>) {
+        if let Some(order) = order {
+            let keys = canonical(self.table.rows.column(OTHER)).unwrap();
+            let compare = make_comparator(&keys, &keys, order).unwrap();
+            rows.sort_by(|&a, &b| compare(a, b));
+        }
     }
 
     fn moved(&self, point: Point, offset: Offset, sign: i128) -> Point {
@@ -250,16 +293,34 @@ impl<'a> Naive<'a> {
             Function::PercentRank => before() / (size - 1).max(1) as f64,
             Function::CumeDist => count(&|other| self.groups[other] <= group) / size as f64,
             Function::Ntile(buckets) => {
-                let mut dealt: Vec<_> = (0..size as u64).map(|card| card % buckets + 1).collect();
+                let Some(buckets) = self.argument(question, row, (*buckets).into()) else {
+                    return Answer::Number(None);
+                };
+                let mut dealt: Vec<_> = (0..size as i128).map(|card| card % buckets + 1).collect();
                 dealt.sort_unstable();
                 dealt[row - partition.start] as f64
             }
             Function::Lag {
                 offset, default, ..
-            } => return self.neighbour(question, row, -i128::from(*offset), default),
+            } => {
+                return self.neighbour(
+                    question,
+                    row,
+                    self.argument(question, row, (*offset).into())
+                        .map(|rows| -rows),
+                    default,
+                );
+            }
             Function::Lead {
                 offset, default, ..
-            } => return self.neighbour(question, row, (*offset).into(), default),
+            } => {
+                return self.neighbour(
+                    question,
+                    row,
+                    self.argument(question, row, (*offset).into()),
+                    default,
+                );
+            }
             _ => return self.over_frame(question, row),
         }))
     }
@@ -268,19 +329,26 @@ impl<'a> Naive<'a> {
         &self,
         question: &Question,
         row: usize,
-        offset: i128,
+        offset: Option<i128>,
         default: &Option<ArrayRef>,
     ) -> Answer {
-        let counts =
-            |&other: &usize| other == row || !question.ignore_nulls || self.has_value[other];
-        let rows: Vec<_> = self.partitions[row].clone().filter(counts).collect();
-        let index = rows.binary_search(&row).unwrap() as i128 + offset;
-        match (
-            usize::try_from(index)
-                .ok()
-                .and_then(|index| rows.get(index)),
-            default,
-        ) {
+        let mut rows: Vec<_> = match question.order {
+            Some(_) => self.frame(question.extent, row),
+            None => self.partitions[row].clone().collect(),
+        };
+        rows.retain(|&other| !question.ignore_nulls || self.has_value[other]);
+        // A row that does not count still has a place to count from.
+        let counts = rows.contains(&row);
+        if !counts {
+            rows.insert(rows.partition_point(|&other| other < row), row);
+        }
+        self.sort(&mut rows, question.order);
+        let place = rows.iter().position(|&other| other == row).unwrap() as i128;
+        let offset = offset.filter(|&offset| {
+            offset != 0 || counts || (question.order.is_none() && question.offset_column.is_none())
+        });
+        let index = offset.and_then(|offset| usize::try_from(place + offset).ok());
+        match (index.and_then(|index| rows.get(index)), default) {
             (None, Some(default)) => Answer::Text(texts_of(default).remove(0)),
             (found, _) => self.value_of(found),
         }
@@ -290,13 +358,41 @@ impl<'a> Naive<'a> {
         Answer::Text(row.map_or("null", |&row| &self.texts[row]).to_owned())
     }
 
-    fn over_frame(&self, question: &Question, row: usize) -> Answer {
-        let Extent { units, start, end } = question.extent;
+    fn frame(
+        &self,
+        Extent {
+            units,
+            start,
+            end,
+            exclusion,
+        }: Extent,
+        row: usize,
+    ) -> Vec<usize> {
         let (start, end) = (self.side(row, start, units), self.side(row, end, units));
-        let mut rows: Vec<_> = self.partitions[row]
-            .clone()
-            .filter(|&other| start(other).is_ge() && end(other).is_le())
-            .collect();
+        let is_excluded = |other: usize| match exclusion {
+            Exclusion::CurrentRow => other == row,
+            Exclusion::Group => self.groups[other] == self.groups[row],
+            Exclusion::Ties => self.groups[other] == self.groups[row] && other != row,
+            _ => false,
+        };
+        let rows = self.partitions[row].clone();
+        rows.filter(|&other| start(other).is_ge() && end(other).is_le() && !is_excluded(other))
+            .collect()
+    }
+
+    /// The rows of a list, in its order.
+    fn listed(&self, question: &Question, mut rows: Vec<usize>) -> Vec<&str> {
+        if question.distinct {
+            let rank = |row: usize| self.has_value[row].then_some(self.ranks[row]);
+            rows.sort_by_key(|&row| (rank(row).is_none(), rank(row)));
+            rows.dedup_by_key(|row| rank(*row));
+        }
+        rows.iter().map(|&row| self.texts[row].as_str()).collect()
+    }
+
+    fn over_frame(&self, question: &Question, row: usize) -> Answer {
+        let mut rows = self.frame(question.extent, row);
+        self.sort(&mut rows, question.order);
         rows.retain(|&row| {
             (!question.filter || self.passes[row])
                 && (!question.ignore_nulls || self.has_value[row])
@@ -304,14 +400,22 @@ impl<'a> Naive<'a> {
         match question.function {
             Function::FirstValue(_) => return self.value_of(rows.first()),
             Function::LastValue(_) => return self.value_of(rows.last()),
-            Function::NthValue { n, .. } if n > 0 => {
-                return self.value_of(rows.get(n as usize - 1));
-            }
             Function::NthValue { n, .. } => {
-                return self.value_of(rows.iter().rev().nth(n.unsigned_abs() as usize - 1));
+                return self.value_of(match self.argument(question, row, n.into()) {
+                    Some(n @ 1..) => rows.get(n as usize - 1),
+                    Some(n @ ..0) => rows.iter().rev().nth(n.unsigned_abs() as usize - 1),
+                    _ => None,
+                });
+            }
+            Function::ArrayAgg(_) if rows.is_empty() => return self.value_of(None),
+            Function::ArrayAgg(_) => {
+                return Answer::Text(format!("[{}]", self.listed(question, rows).join(", ")));
             }
             Function::CountRows => return Answer::Number(Some(rows.len() as f64)),
             Function::Foreign { .. } => {
+                if question.distinct {
+                    rows.sort_unstable();
+                }
                 let state = rows
                     .iter()
                     .fold(Polynomial::EMPTY, |state, &row| state.then_row(row as i64));
@@ -320,8 +424,18 @@ impl<'a> Naive<'a> {
             _ => rows.retain(|&row| self.has_value[row]),
         }
         if question.distinct {
-            rows.sort_by_key(|&row| self.ranks[row]);
-            rows.dedup_by_key(|row| self.ranks[*row]);
+            let is_pair = matches!(
+                question.function,
+                Function::CovarSamp(..) | Function::CovarPop(..) | Function::Corr(..)
+            );
+            // Adding zero turns -0.0 into 0.0.
+            let other = |row: usize| {
+                self.others[row]
+                    .filter(|_| is_pair)
+                    .map(|other| (other + 0.0).to_string())
+            };
+            rows.sort_by_key(|&row| (self.ranks[row], other(row)));
+            rows.dedup_by_key(|row| (self.ranks[*row], other(*row)));
         }
         let extreme = |row: Option<&usize>| match self.numbers.is_empty() {
             true => self.value_of(row),
@@ -334,6 +448,34 @@ impl<'a> Naive<'a> {
             }
             Function::Max(_) | Function::BoolOr(_) => {
                 extreme(rows.iter().max_by_key(|&&row| self.ranks[row]))
+            }
+            Function::StringAgg { .. } if rows.is_empty() => self.value_of(None),
+            Function::StringAgg { ref delimiter, .. } => {
+                Answer::Text(self.listed(question, rows).join(delimiter))
+            }
+            Function::MinBy(..) | Function::MaxBy(..) => {
+                rows.retain(|&row| self.others[row].is_some());
+                let descending = matches!(question.function, Function::MaxBy(..));
+                self.sort(&mut rows, Some(SortOptions::new(descending, false)));
+                self.value_of(rows.first())
+            }
+            Function::Mode(_) | Function::PercentileDisc { .. } => {
+                rows.sort_by_key(|&row| self.ranks[row]);
+                if question.order.is_some_and(|order| order.descending) {
+                    rows.reverse();
+                }
+                extreme(match question.function {
+                    Function::PercentileDisc { fraction, .. } => {
+                        let reaches = |(count, _): &(u32, _)| {
+                            f64::from(*count) >= fraction * rows.len() as f64
+                        };
+                        (1..).zip(&rows).find(reaches).map(|(_, row)| row)
+                    }
+                    _ => {
+                        let runs = rows.chunk_by(|&a, &b| self.ranks[a] == self.ranks[b]);
+                        runs.rev().max_by_key(|run| run.len()).map(|run| &run[0])
+                    }
+                })
             }
             _ => Answer::Number(self.statistic(&question.function, rows)),
         }

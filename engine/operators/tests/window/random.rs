@@ -5,6 +5,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use fastrand::Rng;
 use spillring::{Runtime, Share};
@@ -12,12 +13,10 @@ use spillring_operators::SortKey;
 use spillring_operators::window::{Call, Frame, Function, Window};
 
 use crate::data::{
-    self, FLAG, KEY, OTHER, PARTITION, ROW, Table, Units, VALUE, all_types, integer_types,
-    numeric_types, pick, temporal_types, varying_types,
+    self, BUCKETS, FLAG, KEY, OTHER, PARTITION, ROW, SHIFT, Table, Units, VALUE, all_types,
+    integer_types, numeric_types, pick, temporal_types, varying_types,
 };
-use crate::harness::{
-    Fingerprint, bytes_spilled, floats, joined, least_pool, runtime, texts, texts_of,
-};
+use crate::harness::{Fingerprint, bytes_spilled, floats, joined, runtime, texts, texts_of};
 use crate::naive::{Answer, Naive, Question};
 
 /// What one test draws its cases from.
@@ -28,6 +27,7 @@ struct Cases {
     value_types: Vec<DataType>,
     function: fn(&mut Rng, &DataType) -> Function,
     distinct: bool,
+    threads: usize,
 }
 
 impl Cases {
@@ -39,6 +39,7 @@ impl Cases {
             value_types,
             function,
             distinct: false,
+            threads: 1,
         }
     }
 
@@ -51,7 +52,7 @@ impl Cases {
     }
 
     fn check(self) {
-        let runtime = runtime(2 << 20);
+        let runtime = runtime(if self.threads > 1 { 64 << 20 } else { 4 << 20 });
         for seed in self.seeds() {
             println!("seed {seed}");
             let salt = self.value_types.len() as u64 + self.count;
@@ -71,12 +72,30 @@ impl Cases {
             function,
             RowNumber | Rank | DenseRank | PercentRank | CumeDist | Ntile(_)
         );
+        let takes_order = match function {
+            ArrayAgg(_) | StringAgg { .. } | Foreign { .. } => !self.distinct,
+            Mode(_) | PercentileDisc { .. } => true,
+            _ => looks_up,
+        };
+        let order =
+            (takes_order && rng.u8(..3) == 0).then(|| SortOptions::new(rng.bool(), rng.bool()));
+        let offset_column = match function {
+            Lag { .. } | Lead { .. } | NthValue { .. } => Some(SHIFT),
+            Ntile(_) => Some(BUCKETS),
+            _ => None,
+        };
+        let takes_ignore_nulls = match function {
+            Lag { .. } | Lead { .. } => order.is_none(),
+            _ => looks_up || matches!(function, ArrayAgg(_)),
+        };
         Question {
             function,
             extent: table.extent(rng),
             filter: !looks_up && !ranks && rng.u8(..3) == 0,
             distinct: self.distinct,
-            ignore_nulls: looks_up && rng.bool(),
+            ignore_nulls: takes_ignore_nulls && rng.bool(),
+            order,
+            offset_column: offset_column.filter(|_| rng.u8(..3) == 0),
         }
     }
 
@@ -104,11 +123,27 @@ impl Cases {
             questions.iter().map(call).collect(),
         );
         let window = window.unwrap().with_kept_columns(kept.clone()).unwrap();
-        let window = window.with_block_bytes(pick(rng, &[256, 256, 512, 4096]));
+        let block_bytes = if self.threads > 1 {
+            256
+        } else {
+            pick(rng, &[256, 256, 512, 4096])
+        };
+        let window = window
+            .with_block_bytes(block_bytes)
+            .with_threads(self.threads);
 
         // Another operator holds all the memory that the window was not promised.
-        let pool = least_pool(runtime, &window);
-        let rest = runtime.admissible_bytes() - pool.minimum_bytes();
+        let share = if self.threads > 1 {
+            window.share()
+        } else {
+            window.share().at_most(0)
+        };
+        let [pool] = runtime.admit_blocking([share]).unwrap();
+        let rest = if self.threads > 1 {
+            0
+        } else {
+            runtime.admissible_bytes() - pool.minimum_bytes()
+        };
         let [rival] = runtime
             .admit_blocking([Share::named("rival").at_least(rest)])
             .unwrap();
@@ -163,7 +198,16 @@ fn call(question: &Question) -> Call {
         Units::Groups => Frame::groups,
     };
     let mut call = Call::new("result", question.function.clone());
-    call = call.with_frame(frame(question.extent.start, question.extent.end));
+    call = call.with_frame(
+        frame(question.extent.start, question.extent.end).excluding(question.extent.exclusion),
+    );
+    call = call.with_order(Vec::from_iter(
+        question.order.map(|order| SortKey::new(OTHER, order)),
+    ));
+    call = question
+        .offset_column
+        .into_iter()
+        .fold(call, Call::with_offset_column);
     if question.filter {
         call = call.with_filter(FLAG);
     }
@@ -348,6 +392,100 @@ fn percentiles_match_the_naive_evaluator() {
         count: 70,
         sizes: &[1, 9, 200, 600],
         ..Cases::of(numeric_types(), percentile)
+    }
+    .check();
+}
+
+fn pick_by_order(rng: &mut Rng, _: &DataType) -> Function {
+    let (column, fraction) = (VALUE, pick(rng, &[0.0, 0.25, 0.5, 1.0]));
+    pick(
+        rng,
+        &[
+            Function::Mode(VALUE),
+            Function::PercentileDisc { column, fraction },
+            Function::MinBy(VALUE, OTHER),
+            Function::MaxBy(VALUE, OTHER),
+        ],
+    )
+}
+
+fn list(rng: &mut Rng, data_type: &DataType) -> Function {
+    match data_type.is_string() && rng.bool() {
+        true => Function::StringAgg {
+            column: VALUE,
+            delimiter: pick(rng, &["", "--"]).into(),
+        },
+        false => Function::ArrayAgg(VALUE),
+    }
+}
+
+#[test]
+fn modes_and_other_picks_by_order_match_the_naive_evaluator() {
+    Cases {
+        count: 80,
+        sizes: &[1, 9, 200, 450],
+        ..Cases::of(all_types(), pick_by_order)
+    }
+    .check();
+}
+
+#[test]
+fn lists_match_the_naive_evaluator() {
+    Cases {
+        count: 80,
+        sizes: &[1, 9, 70, 200],
+        ..Cases::of([all_types(), varying_types()].concat(), list)
+    }
+    .check();
+}
+
+#[test]
+fn distinct_applies_to_every_aggregate() {
+    use Function::*;
+    let function = |rng: &mut Rng, data_type: &DataType| match data_type {
+        DataType::Utf8 => pick(rng, &[list, list, foreign])(rng, data_type),
+        _ if rng.bool() => percentile(rng, data_type),
+        DataType::Int32 => pick(
+            rng,
+            &[
+                BitXor(VALUE),
+                Mode(VALUE),
+                PercentileDisc {
+                    column: VALUE,
+                    fraction: 0.5,
+                },
+            ],
+        ),
+        _ => pick(
+            rng,
+            &[VarSamp(VALUE), StddevPop(VALUE), CovarPop(VALUE, OTHER)],
+        ),
+    };
+    let types = vec![DataType::Utf8, DataType::Int32, DataType::Float64];
+    Cases {
+        count: 70,
+        distinct: true,
+        ..Cases::of(types, function)
+    }
+    .check();
+}
+
+#[test]
+fn threads_give_the_results_of_the_naive_evaluator() {
+    let function = |rng: &mut Rng, data_type: &DataType| match (rng.u8(..4), data_type) {
+        (0, _) => pick(
+            rng,
+            &[Function::CountRows, Function::Rank, Function::Count(VALUE)],
+        ),
+        (_, DataType::Utf8) => pick(rng, &[lookup, extreme, list, pick_by_order])(rng, data_type),
+        _ => pick(rng, &[lookup, extreme, percentile])(rng, data_type),
+    };
+    let cases = Cases::of(vec![DataType::Utf8, DataType::Float64], function);
+    Cases {
+        count: 25,
+        sizes: &[900],
+        threads: 3,
+        ..cases
     }
     .check();
 }

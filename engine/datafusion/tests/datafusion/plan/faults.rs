@@ -215,8 +215,8 @@ async fn zeros_are_equal_and_nans_are_equal_and_greatest() {
             "4, 2, 1, 4, 2",
         )
         .await;
-        let fallback = "cardinality(array_agg(i) over (order by x))";
-        check(fallback, float, FLOATS, "5, 3, 1, 5, 3").await;
+        let list = "cardinality(array_agg(i) over (order by x))";
+        check(list, float, FLOATS, "5, 3, 1, 5, 3").await;
     }
 }
 

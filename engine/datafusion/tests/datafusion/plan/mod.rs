@@ -1,11 +1,11 @@
 //! Our operators, planned and run through SQL.
 
 mod agreement;
-mod borrowed;
 mod budget;
 mod buffers;
 mod differential;
 mod faults;
+mod foreign;
 mod shapes;
 mod sqllogic;
 mod totals;

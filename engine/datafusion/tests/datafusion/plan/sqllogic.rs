@@ -32,6 +32,11 @@ const DIFFERENCES: &[(&str, &str, &[u32])] = &[
         &[5992, 5997, 6002],
     ),
     (
+        "window.slt",
+        "nth_value takes its position from a column, where DataFusion refuses that",
+        &[5066],
+    ),
+    (
         "order.slt",
         "a sum of bytes that overflows is an error, where DataFusion wraps it",
         &[1870],

@@ -4,6 +4,7 @@ mod limits;
 mod subqueries;
 mod syntax;
 mod values;
+mod windows;
 
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::error::Result;

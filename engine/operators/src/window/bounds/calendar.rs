@@ -6,9 +6,9 @@ use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use chrono::{DateTime, Datelike, Months, NaiveDate, Offset, TimeZone};
 
-use super::shift::{NANOS_PER_DAY, Shift};
 use crate::Result;
 
+pub(super) const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 const SECONDS_PER_DAY: i128 = 86_400;
 /// The Gregorian calendar repeats every 400 years.
 const DAYS_PER_CYCLE: i128 = 146_097;
@@ -94,10 +94,9 @@ impl Calendar {
         }
         local - self.zone_offset(local - self.ticks_per_day)
     }
-}
 
-impl Shift<i128> for Calendar {
-    fn target(&mut self, key: i128) -> i128 {
+    /// The key plus the offset.
+    pub fn shifted(&mut self, key: i128) -> i128 {
         let mut instant = key * self.key_sign;
         if self.months != 0 {
             let local = self.add_months(instant + self.zone_offset(instant));
@@ -112,8 +111,8 @@ impl Shift<i128> for Calendar {
 
     /// A short month takes a bound back by less than a day, and each of four conversions between
     /// zones by a day at most.
-    fn slack(&self) -> Option<i128> {
-        Some(self.ticks_per_day * if self.zone.is_some() { 5 } else { 1 })
+    pub fn most_ticks_back(&self) -> i128 {
+        self.ticks_per_day * if self.zone.is_some() { 5 } else { 1 }
     }
 }
 

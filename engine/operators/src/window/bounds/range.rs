@@ -1,21 +1,15 @@
 //! The edges of RANGE frames with an offset, found by walking the ordering key.
-//!
-//! Keys are stored ascending. NULL is stored beyond the reach of any offset, on the side where the
-//! order puts it, so a NULL row's frame is its peers and no other row's bound passes a NULL.
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, IntervalMonthDayNanoType, IntervalUnit, Schema};
+use arrow::datatypes::Schema;
 
-use super::edge::{Direction, Side};
-use super::shift::{Linear, Shift, ShiftPlan, interval_ordinal};
-use super::{Edge, Step};
-use crate::key::canonical;
-use crate::ordinal::{self, Ordinal, Wide, value_type};
-use crate::window::Offset;
-use crate::window::arrival::Arrival;
-use crate::window::tape::{Reader, Space, Tape};
-use crate::{Error, Result, SortKey};
+use super::edge::{Direction, Edge, Side, Step};
+use super::keys::{Keys, only_key};
+use super::shift::{Linear, Shift, ShiftPlan};
+use crate::ordinal::{Ordinal, Wide, value_type};
+use crate::window::buffer::{Reader, Workspace};
+use crate::window::chunk::Chunk;
+use crate::window::frame::Offset;
+use crate::{Result, SortKey};
 
 #[derive(Clone, Debug)]
 pub(super) struct RangePlan {
@@ -32,22 +26,17 @@ impl RangePlan {
         schema: &Schema,
         order_by: &[SortKey],
     ) -> Result<Self> {
-        let &[key] = order_by else {
-            return Err(Error::Invalid(format!(
-                "a RANGE frame with an offset needs exactly one ORDER BY key, not {}",
-                order_by.len()
-            )));
-        };
+        let key = only_key(order_by)?;
         let key_type = value_type(schema.field(key.column()).data_type());
         let shift = ShiftPlan::new(side, direction, offset, key_type, key.options().descending)?;
         Ok(Self { key, side, shift })
     }
 
-    pub fn wanders(&self) -> bool {
+    pub fn can_go_back(&self) -> bool {
         matches!(self.shift, ShiftPlan::Calendar(_))
     }
 
-    pub fn open(&self, space: &Space) -> Box<dyn Edge> {
+    pub fn open(&self, space: &Workspace) -> Box<dyn Edge> {
         match self.shift.clone() {
             ShiftPlan::Linear(distance) => self.edge(Linear(distance), space),
             ShiftPlan::WideLinear(distance) => self.edge(Linear(Wide::narrow(distance)), space),
@@ -56,18 +45,10 @@ impl RangePlan {
         }
     }
 
-    fn edge<K: Ordinal>(&self, shift: impl Shift<K>, space: &Space) -> Box<dyn Edge> {
-        let null = match self.key.options().nulls_first {
-            true => K::MIN,
-            false => K::MAX.plus(K::from_i128(-1)),
-        };
+    fn edge<K: Ordinal>(&self, shift: impl Shift<K>, space: &Workspace) -> Box<dyn Edge> {
         Box::new(RangeEdge {
-            key: self.key,
             shift,
-            null,
-            null_target: null.plus(K::from_i128((self.side == Side::End).into())),
-            keys: Tape::new(space),
-            newest_key: K::MIN,
+            keys: Keys::new(self.key, self.side, space),
             at_rows: Reader::new(),
             at_edge: Reader::new(),
             at_floor: Reader::new(),
@@ -79,12 +60,8 @@ impl RangePlan {
 }
 
 struct RangeEdge<K, S> {
-    key: SortKey,
     shift: S,
-    null: K,
-    null_target: K,
-    keys: Tape<K>,
-    newest_key: K,
+    keys: Keys<K>,
     at_rows: Reader<K>,
     at_edge: Reader<K>,
     at_floor: Reader<K>,
@@ -96,39 +73,15 @@ struct RangeEdge<K, S> {
 }
 
 impl<K: Ordinal, S: Shift<K>> RangeEdge<K, S> {
-    fn ascending_keys(&self, column: &ArrayRef) -> Result<Vec<K>> {
-        let mut keys = if matches!(value_type(column.data_type()), DataType::Interval(_)) {
-            let intervals = cast(column, &DataType::Interval(IntervalUnit::MonthDayNano))?;
-            let intervals = intervals
-                .as_primitive::<IntervalMonthDayNanoType>()
-                .values();
-            intervals
-                .iter()
-                .map(|&key| K::narrow(interval_ordinal(key).widen()))
-                .collect()
-        } else {
-            ordinal::load::<K>(&canonical(column)?)?
-        };
-        if self.key.options().descending {
-            keys.iter_mut().for_each(|key| *key = key.negated());
-        }
-        if let Some(nulls) = column.logical_nulls() {
-            (!nulls.inner())
-                .set_indices()
-                .for_each(|row| keys[row] = self.null);
-        }
-        Ok(keys)
-    }
-
     /// Passes the keys that no edge from the step's first row on can reach back to.
     fn raise_floor(&mut self, step: &Step, slack: K) -> Result<()> {
-        let lowest = match self.at_rows.slice(&self.keys, step.rows.clone())?[0] {
-            null if null == self.null => null,
+        let lowest = match self.at_rows.slice(&self.keys.values, step.rows.clone())?[0] {
+            null if null == self.keys.null => null,
             key => self.shift.target(key).plus(slack.negated()),
         };
         let limit = step.partitions.ends[0].min(step.arrived);
         self.floor = self.floor.max(step.partitions.starts[0]);
-        while self.floor < limit && self.at_floor.get(&self.keys, self.floor)? < lowest {
+        while self.floor < limit && self.at_floor.get(&self.keys.values, self.floor)? < lowest {
             self.floor += 1;
         }
         self.position = self.position.max(self.floor);
@@ -137,20 +90,8 @@ impl<K: Ordinal, S: Shift<K>> RangeEdge<K, S> {
 }
 
 impl<K: Ordinal, S: Shift<K>> Edge for RangeEdge<K, S> {
-    fn append(&mut self, arrival: &Arrival) -> Result<()> {
-        let keys = self.ascending_keys(arrival.batch.column(self.key.column()))?;
-        let mut partition_starts = arrival.partitions.starts.iter();
-        let mut previous = self.newest_key;
-        for (row, &key) in arrival.rows.clone().zip(&keys) {
-            if key < previous && partition_starts.find(|&&start| start >= row) != Some(&row) {
-                return Err(Error::Invalid(format!(
-                    "the window's input is not in the order of its ORDER BY key at row {row}"
-                )));
-            }
-            previous = key;
-        }
-        self.newest_key = previous;
-        self.keys.extend(&keys)
+    fn append(&mut self, chunk: &Chunk) -> Result<()> {
+        self.keys.append(chunk).map(drop)
     }
 
     fn resolve(&mut self, step: &Step, positions: &mut Vec<u64>) -> Result<()> {
@@ -159,31 +100,36 @@ impl<K: Ordinal, S: Shift<K>> Edge for RangeEdge<K, S> {
             Some(slack) => self.raise_floor(step, slack)?,
             None => self.floor = self.position,
         }
-        self.keys.release_before(self.floor.min(step.rows.start));
+        self.keys
+            .values
+            .release_before(self.floor.min(step.rows.start));
 
         let resolved = positions.len();
-        let keys = self
-            .at_rows
-            .slice(&self.keys, step.rows.start + resolved as u64..step.rows.end)?;
+        let keys = self.at_rows.slice(
+            &self.keys.values,
+            step.rows.start + resolved as u64..step.rows.end,
+        )?;
         let partitions = step.partitions.starts[resolved..]
             .iter()
             .zip(&step.partitions.ends[resolved..]);
         let mut position = self.position;
         for (&key, (&start, &end)) in keys.iter().zip(partitions) {
-            let target = if key == self.null {
-                self.null_target
+            let target = if key == self.keys.null {
+                self.keys.null_target
             } else {
                 self.shift.target(key)
             };
             position = position.max(start);
             if slack.is_some() && target < std::mem::replace(&mut self.last_target, target) {
                 let limit = start.max(self.floor);
-                while position > limit && self.at_edge.get(&self.keys, position - 1)? >= target {
+                while position > limit
+                    && self.at_edge.get(&self.keys.values, position - 1)? >= target
+                {
                     position -= 1;
                 }
             }
             let limit = end.min(step.arrived);
-            while position < limit && self.at_edge.get(&self.keys, position)? < target {
+            while position < limit && self.at_edge.get(&self.keys.values, position)? < target {
                 position += 1;
             }
             if position == step.arrived && end > step.arrived {

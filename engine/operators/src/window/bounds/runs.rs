@@ -3,15 +3,15 @@
 use std::ops::Range;
 
 use crate::Result;
-use crate::window::arrival::{Boundaries, UNKNOWN};
-use crate::window::tape::{Reader, Space, Tape};
+use crate::window::buffer::{Reader, SpillableBuffer, Workspace};
+use crate::window::chunk::{Boundaries, UNKNOWN};
 
 const SHORT_RUN: usize = 8;
 
 /// Consecutive runs of rows, read in order.
 pub(in crate::window) struct Runs {
     /// The first row of each run.
-    pub(super) marks: Tape<u64>,
+    pub(super) marks: SpillableBuffer<u64>,
     /// The end of the newest run, or [`UNKNOWN`].
     pub(super) last_end: u64,
     /// The number of the run that holds the first row located.
@@ -26,9 +26,9 @@ pub(in crate::window) struct Runs {
 }
 
 impl Runs {
-    pub fn new(space: &Space, kept_behind: u64) -> Self {
+    pub fn new(space: &Workspace, kept_behind: u64) -> Self {
         Self {
-            marks: Tape::new(space),
+            marks: SpillableBuffer::new(space),
             last_end: UNKNOWN,
             current: 0,
             kept_behind,

@@ -1,102 +1,111 @@
 //! Renumbers frames for a call that keeps only some rows, such as those that have a value.
+//!
+//! A row's new number is the count of kept rows before it, which a [`RankBitmap`] gives.
 
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::buffer::NullBuffer;
 use arrow::compute::filter;
 
-use super::{Motion, Spans};
+use super::spans::{MOST_RANGES, Motion, Spans};
 use crate::Result;
-use crate::window::arrival::Arrival;
-use crate::window::tape::{Reader, Space, Tape};
+use crate::window::bitmap::{RankBitmap, Word};
+use crate::window::buffer::{Reader, Workspace};
+use crate::window::chunk::Chunk;
 
 pub(in crate::window) struct Selection {
+    kept: KeptRows,
+    /// For the starts and the ends of each range of a frame, and of the current row.
+    columns: [[Positions; 2]; MOST_RANGES + 1],
+    /// The renumbered floor of the last frames.
+    floor: u64,
+}
+
+struct KeptRows {
     motion: Motion,
     /// How many rows were kept before any was dropped. They keep their numbers.
     prefix: u64,
-    /// The number of each row that was kept after those.
-    kept: Tape<u64>,
+    /// One bit for each row after those.
+    bits: RankBitmap,
     arrived: u64,
-    start: Counter,
-    end: Counter,
-    floor: Counter,
-    starts: Vec<u64>,
-    ends: Vec<u64>,
 }
 
-/// Counts the kept rows before a row that moves.
-struct Counter {
-    row: u64,
-    count: u64,
-    reader: Reader<u64>,
+/// One bound of consecutive frames, renumbered.
+struct Positions {
+    values: Vec<u64>,
+    /// The last row that was renumbered, and its new number.
+    last: (u64, u64),
+    reader: Reader<Word>,
 }
 
-impl Counter {
-    fn new() -> Self {
-        Self {
-            row: 0,
-            count: 0,
-            reader: Reader::new(),
+impl Positions {
+    fn renumber(&mut self, rows: &[u64], kept: &KeptRows) -> Result<()> {
+        self.values.clear();
+        let rows = rows.iter().map(|&row| row.min(kept.arrived));
+        if kept.prefix == kept.arrived {
+            self.values.extend(rows);
+            return Ok(());
         }
+        for row in rows {
+            if row != self.last.0 {
+                let reader = Some(&mut self.reader).filter(|_| kept.motion != Motion::Arbitrary);
+                self.last = (row, kept.count_before(row, reader)?);
+            }
+            self.values.push(self.last.1);
+        }
+        Ok(())
     }
+}
 
-    /// `least` is a count that the answer is known to reach.
+impl KeptRows {
     #[inline(always)]
-    fn count_before(&mut self, row: u64, kept: &Tape<u64>, least: u64) -> Result<u64> {
-        if row > self.row {
-            self.count = self.count.max(least);
-            while self.count < kept.len() && self.reader.get(kept, self.count)? < row {
-                self.count += 1;
-            }
-        } else if row < self.row {
-            while self.count > least && self.reader.get(kept, self.count - 1)? >= row {
-                self.count -= 1;
-            }
+    fn count_before(&self, row: u64, reader: Option<&mut Reader<Word>>) -> Result<u64> {
+        match row.checked_sub(self.prefix) {
+            Some(position @ 1..) => Ok(self.prefix + self.bits.rank(position, reader)?),
+            _ => Ok(row),
         }
-        self.row = row;
-        Ok(self.count)
     }
 }
 
 impl Selection {
-    /// The most heap memory that it takes, in pages.
+    /// The most heap memory that it takes for frames of one range, in pages.
     pub const PAGES: usize = 3;
 
-    pub fn new(space: &Space, motion: Motion) -> Self {
+    pub fn new(space: &Workspace, motion: Motion) -> Self {
+        let positions = |_| Positions {
+            values: Vec::new(),
+            last: (0, 0),
+            reader: Reader::new(),
+        };
         Self {
-            motion,
-            prefix: 0,
-            kept: Tape::new(space),
-            arrived: 0,
-            start: Counter::new(),
-            end: Counter::new(),
-            floor: Counter::new(),
-            starts: Vec::new(),
-            ends: Vec::new(),
+            kept: KeptRows {
+                motion,
+                prefix: 0,
+                bits: RankBitmap::new(space),
+                arrived: 0,
+            },
+            columns: std::array::from_fn(|_| std::array::from_fn(positions)),
+            floor: 0,
         }
     }
 
     /// Keeps the rows of `wanted`, or all, and returns their values in `columns`.
     pub fn keep(
         &mut self,
-        arrival: &Arrival,
+        chunk: &Chunk,
         wanted: Option<NullBuffer>,
         columns: &[usize],
     ) -> Result<Vec<ArrayRef>> {
-        let columns = arrival.columns(columns);
-        let is_whole = self.prefix == std::mem::replace(&mut self.arrived, arrival.rows.end);
-        let Some(wanted) = wanted else {
-            match is_whole {
-                true => self.prefix = self.arrived,
-                false => arrival
-                    .rows
-                    .clone()
-                    .try_for_each(|row| self.kept.push(row))?,
-            }
+        let (columns, kept) = (chunk.columns(columns), &mut self.kept);
+        let is_whole = kept.prefix == std::mem::replace(&mut kept.arrived, chunk.rows.end);
+        if is_whole && wanted.is_none() {
+            kept.prefix = kept.arrived;
             return Ok(columns);
-        };
-        for index in wanted.valid_indices() {
-            self.kept.push(arrival.rows.start + index as u64)?;
         }
+        let wanted = wanted.unwrap_or_else(|| NullBuffer::new_valid(chunk.batch.num_rows()));
+        let words = wanted.inner().bit_chunks();
+        words.iter().try_for_each(|word| kept.bits.push(word, 64))?;
+        kept.bits
+            .push(words.remainder_bits(), words.remainder_len() as u32)?;
         let wanted = BooleanArray::new(wanted.into_inner(), None);
         columns
             .iter()
@@ -104,56 +113,39 @@ impl Selection {
             .collect()
     }
 
+    /// [`renumber_ranges`](Self::renumber_ranges) for frames of one range.
+    pub fn renumber(&mut self, spans: Spans) -> Result<Spans<'_>> {
+        Ok(self.renumber_ranges(&[spans])?[0])
+    }
+
     /// The same frames among the kept rows. Ends are cut at the rows that have arrived.
     ///
     /// Of the frames of one call, only those in the newest partition may be given again.
-    pub fn renumber(&mut self, spans: Spans) -> Result<Spans<'_>> {
-        self.starts.clear();
-        self.ends.clear();
-        if self.prefix == self.arrived {
-            self.starts.extend_from_slice(spans.starts);
-            self.ends
-                .extend(spans.ends.iter().map(|&end| end.min(self.prefix)));
-        } else if spans.len() > 0 {
-            self.count(spans)?;
+    pub fn renumber_ranges(&mut self, ranges: &[Spans]) -> Result<Vec<Spans<'_>>> {
+        let kept = &mut self.kept;
+        for ([starts, ends], spans) in self.columns.iter_mut().zip(ranges) {
+            starts.renumber(spans.starts, kept)?;
+            ends.renumber(spans.ends, kept)?;
         }
-        Ok(Spans {
-            starts: &self.starts,
-            ends: &self.ends,
-            floor: spans.floor.min(self.prefix) + self.floor.count,
-            unfinished: None,
-        })
-    }
-
-    fn count(&mut self, spans: Spans) -> Result<()> {
-        let Self {
-            kept,
-            prefix,
-            floor,
-            ..
-        } = self;
-        if self.motion != Motion::Anchored {
-            floor.count_before(spans.floor, kept, 0)?;
-            kept.release_before(floor.count);
-        }
-        for (start, end) in spans.iter() {
-            let passed = if start >= self.end.row {
-                self.end.count
-            } else {
-                0
-            };
-            let before = self
-                .start
-                .count_before(start, kept, passed.max(floor.count))?;
-            let through = self.end.count_before(end.min(self.arrived), kept, before)?;
-            self.starts.push(start.min(*prefix) + before);
-            self.ends.push(end.min(*prefix) + through);
-        }
-        if self.motion == Motion::Anchored {
-            // A start only ever jumps past the end, so no row before the end is read again.
-            floor.count = self.starts[0] - spans.starts[0].min(*prefix);
-            kept.release_before(self.end.count);
-        }
-        Ok(())
+        let unread = if kept.motion == Motion::Cumulative {
+            // The start is remembered in `Positions::last`, and only ever jumps past the end.
+            let [starts, ends] = &self.columns[0];
+            self.floor = starts.values.first().copied().unwrap_or(self.floor);
+            ends.last.0
+        } else {
+            let floor = ranges.iter().map(|spans| spans.floor).min().unwrap_or(0);
+            self.floor = kept.count_before(floor, None)?;
+            floor
+        };
+        kept.bits.release_before(unread.saturating_sub(kept.prefix));
+        let columns = self.columns[..ranges.len()].iter();
+        Ok(columns
+            .map(|[starts, ends]| Spans {
+                starts: &starts.values,
+                ends: &ends.values,
+                floor: self.floor,
+                unfinished: None,
+            })
+            .collect())
     }
 }

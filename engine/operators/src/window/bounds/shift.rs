@@ -4,13 +4,11 @@
 
 use arrow::datatypes::{DataType, IntervalMonthDayNano, TimeUnit, i256};
 
-use super::calendar::Calendar;
+use super::calendar::{Calendar, NANOS_PER_DAY};
 use super::edge::{Direction, Side};
 use crate::ordinal::{self, Ordinal, Wide, decimal_digits};
-use crate::window::Offset;
+use crate::window::frame::Offset;
 use crate::{Error, Result};
-
-pub(super) const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 
 /// Keys here are ordinals, negated if the order descends, so they always ascend.
 pub(super) trait Shift<K>: Send + 'static {
@@ -46,7 +44,8 @@ impl ShiftPlan {
         let linear = |distance: Distance| Self::linear(distance.signed(direction, side), key);
         let mismatch = || {
             Error::Invalid(format!(
-                "a RANGE frame over a key of type {key} cannot have the offset {offset:?}"
+                "a RANGE frame over a key of type {key} cannot have the offset {}",
+                offset.in_words()
             ))
         };
         Ok(match (key, offset) {
@@ -84,6 +83,16 @@ impl ShiftPlan {
         })
     }
 
+    /// [`Shift::target`], for an offset that changes too often to choose the shift's type once.
+    pub fn target<K: Ordinal>(&mut self, key: K) -> K {
+        match self {
+            Self::Linear(distance) => key.plus(K::from_i128(*distance)),
+            Self::WideLinear(distance) => key.plus(K::narrow(*distance)),
+            Self::Float(shift) => K::from_i128(shift.target(key.to_i128())),
+            Self::Calendar(shift) => K::from_i128(shift.target(key.to_i128())),
+        }
+    }
+
     fn linear(distance: i256, key: &DataType) -> Self {
         // A 38-digit key plus this still fits an i128.
         let reach = i256::from_i128(1 << 125);
@@ -93,6 +102,16 @@ impl ShiftPlan {
             DataType::Decimal128(..) if within_reach != distance => Self::WideLinear(distance),
             _ => Self::Linear(within_reach.as_i128()),
         }
+    }
+}
+
+impl Shift<i128> for Calendar {
+    fn target(&mut self, key: i128) -> i128 {
+        self.shifted(key)
+    }
+
+    fn slack(&self) -> Option<i128> {
+        Some(self.most_ticks_back())
     }
 }
 
@@ -192,12 +211,31 @@ impl Offset {
             Self::Float(value) => value >= 0.0,
             Self::Decimal { value, .. } => !value.is_negative(),
             Self::Interval(interval) => nominal_nanos(interval) >= 0,
+            Self::Column(_) => true,
         };
         valid.then_some(()).ok_or_else(|| {
             Error::Invalid(format!(
-                "a frame's offset must not be negative or NaN, but is {self:?}"
+                "a frame's offset must not be negative or NaN, but is {}",
+                self.in_words()
             ))
         })
+    }
+
+    /// The offset as an error message shows it.
+    pub(super) fn in_words(self) -> String {
+        match self {
+            Self::Interval(IntervalMonthDayNano {
+                months,
+                days,
+                nanoseconds,
+            }) => {
+                format!(
+                    "{months} months {days} days {} seconds",
+                    nanoseconds as f64 / 1e9
+                )
+            }
+            number => number.to_float().to_string(),
+        }
     }
 
     /// A number, in units of 10^−`key_scale`.
@@ -219,6 +257,7 @@ impl Offset {
                 .parse()
                 .unwrap_or(f64::INFINITY),
             Self::Interval(interval) => nominal_nanos(interval) as f64,
+            Self::Column(_) => unreachable!("a column's values are read before they are applied"),
         }
     }
 }

@@ -1,32 +1,33 @@
-//! The kth least value of each of many ranges of a tape.
+//! Range selection by distribution: the kth least value of each of many ranges that move slowly.
 //!
 //! Values that fit in memory are ranked, and a set of ranks follows the ranges. More are split by
 //! value into parts. Counting each part's values before a range's start and end then turns a
-//! question about the whole into one about a single part, and only parts that are asked about are
+//! query about the whole into one about a single part, and only parts that are asked about are
 //! written.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{PARTS, WORKING_PAGES, changes, merge, parts};
+use super::scratch::{PARTS, items_in_memory, merge, parts};
 use crate::Result;
 use crate::ordinal::Ordinal;
-use crate::window::tape::{Reader, Space, Tape};
+use crate::window::bounds::updates;
+use crate::window::buffer::{Reader, SpillableBuffer, Workspace};
 
 const SAMPLES_PER_PART: u64 = 24;
 
 /// Asks for the value of one rank, from 0, in a range, and perhaps also for the next.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Question {
+pub(super) struct RankQuery {
     start: u64,
     end: u64,
     /// Twice the first rank, plus one if the next is wanted too.
     ranks: u64,
 }
 
-impl Question {
+impl RankQuery {
     /// `ranks` has one or two members, unless `values` is empty.
     pub fn new(values: Range<u64>, ranks: Range<u64>) -> Self {
         let ranks = 2 * ranks.start + u64::from(ranks.end > ranks.start + 1);
@@ -47,25 +48,23 @@ impl Question {
     }
 }
 
-/// Questions in order. They are answered quickest if their ranges move little.
-pub(super) type Questions<'a> = &'a mut dyn Iterator<Item = Result<Question>>;
+/// Queries in order. They are answered quickest if their ranges move little.
+pub(super) type Queries<'a> = &'a mut dyn Iterator<Item = Result<RankQuery>>;
 
-/// The value of each rank asked for. Every question lies within `range`.
+/// The value of each rank asked for. Every query lies within `range`.
 pub(super) fn select<K: Ordinal>(
-    values: &Tape<K>,
+    values: &SpillableBuffer<K>,
     range: Range<u64>,
-    questions: Questions,
-    space: &Space,
-) -> Result<Tape<K>> {
-    let most_in_memory =
-        WORKING_PAGES * space.page_bytes / (size_of::<(K, u32)>() + size_of::<u32>());
-    if range.end - range.start <= most_in_memory as u64 {
-        return select_in_memory(values, range, questions, space);
+    queries: Queries,
+    space: &Workspace,
+) -> Result<SpillableBuffer<K>> {
+    if range.end - range.start <= items_in_memory(size_of::<(K, u32)>() + size_of::<u32>(), space) {
+        return select_in_memory(values, range, queries, space);
     }
-    let homes = homes(values, range.clone(), space)?;
-    let (routes, asked) = route(&homes, range.start, questions, space)?;
-    let kept = distribute(values, range.start, &homes, &asked, space)?;
-    drop(homes);
+    let part_numbers = part_numbers(values, range.clone(), space)?;
+    let (routes, asked) = route(&part_numbers, range.start, queries, space)?;
+    let kept = distribute(values, range.start, &part_numbers, &asked, space)?;
+    drop(part_numbers);
 
     let mut answers = Vec::with_capacity(PARTS);
     for (values, asked) in kept.into_iter().zip(asked) {
@@ -80,7 +79,11 @@ pub(super) fn select<K: Ordinal>(
 }
 
 /// The part of each value of `range`. Positions break ties, so equal values split like any others.
-fn homes<K: Ordinal>(values: &Tape<K>, range: Range<u64>, space: &Space) -> Result<Tape<u8>> {
+fn part_numbers<K: Ordinal>(
+    values: &SpillableBuffer<K>,
+    range: Range<u64>,
+    space: &Workspace,
+) -> Result<SpillableBuffer<u8>> {
     let len = range.end - range.start;
     let count = (SAMPLES_PER_PART * PARTS as u64).min(len);
     let stride = len / count;
@@ -95,7 +98,7 @@ fn homes<K: Ordinal>(values: &Tape<K>, range: Range<u64>, space: &Space) -> Resu
     samples.sort_unstable();
     let splitters: [_; PARTS] = std::array::from_fn(|part| samples[part * samples.len() / PARTS]);
 
-    let mut homes = Tape::new(space);
+    let mut part_numbers = SpillableBuffer::new(space);
     for (index, value) in range.clone().zip(values.iter(range)) {
         let (value, mut part) = (value?, 0);
         for bit in (0..PARTS.ilog2()).rev() {
@@ -103,61 +106,66 @@ fn homes<K: Ordinal>(values: &Tape<K>, range: Range<u64>, space: &Space) -> Resu
             let reaches = (splitter < value) | ((splitter == value) & (position <= index));
             part += usize::from(reaches) << bit;
         }
-        homes.push(part as u8)?;
+        part_numbers.push(part as u8)?;
     }
-    Ok(homes)
+    Ok(part_numbers)
 }
 
 /// How many values of each part lie before a position that moves.
-struct Census {
+struct PrefixCounts {
     position: u64,
     counts: [u64; PARTS],
     reader: Reader<u8>,
 }
 
-impl Census {
+impl PrefixCounts {
     /// Returns by how much the count of the parts before `part` grew.
     #[inline]
-    fn move_to(&mut self, position: u64, homes: &Tape<u8>, part: usize) -> Result<i64> {
+    fn move_to(
+        &mut self,
+        position: u64,
+        part_numbers: &SpillableBuffer<u8>,
+        part: usize,
+    ) -> Result<i64> {
         let (crossed, change) = match position >= self.position {
             true => (self.position..position, 1),
             false => (position..self.position, -1),
         };
         let mut growth = 0;
         for index in crossed {
-            let home = usize::from(self.reader.get(homes, index)?);
-            self.counts[home] = self.counts[home].wrapping_add_signed(change);
-            growth += change * i64::from(home < part);
+            let number = usize::from(self.reader.get(part_numbers, index)?);
+            self.counts[number] = self.counts[number].wrapping_add_signed(change);
+            growth += change * i64::from(number < part);
         }
         self.position = position;
         Ok(growth)
     }
 }
 
-/// Puts each question to the parts that hold its ranks. Returns the part of each answer, and each
-/// part's questions.
+/// Puts each query to the parts that hold its ranks. Returns the part of each answer, and each
+/// part's queries.
 fn route(
-    homes: &Tape<u8>,
+    part_numbers: &SpillableBuffer<u8>,
     first: u64,
-    questions: Questions,
-    space: &Space,
-) -> Result<(Tape<u8>, Vec<Tape<Question>>)> {
-    let (mut routes, mut asked) = (Tape::new(space), parts(space));
-    let census = || Census {
+    queries: Queries,
+    space: &Workspace,
+) -> Result<(SpillableBuffer<u8>, Vec<SpillableBuffer<RankQuery>>)> {
+    let (mut routes, mut asked) = (SpillableBuffer::new(space), parts(space));
+    let counts = || PrefixCounts {
         position: 0,
         counts: [0; PARTS],
         reader: Reader::new(),
     };
-    let (mut at_start, mut at_end) = (census(), census());
+    let (mut at_start, mut at_end) = (counts(), counts());
     // `below` counts the range's values in the parts before `part`.
     let (mut part, mut below) = (0, 0_u64);
-    for question in questions {
-        let question = question?;
-        let growth = at_end.move_to(question.end - first, homes, part)?
-            - at_start.move_to(question.start - first, homes, part)?;
+    for query in queries {
+        let query = query?;
+        let growth = at_end.move_to(query.end - first, part_numbers, part)?
+            - at_start.move_to(query.start - first, part_numbers, part)?;
         below = below.wrapping_add_signed(growth);
         let held = |part: usize| at_end.counts[part] - at_start.counts[part];
-        let mut ranks = question.ranks();
+        let mut ranks = query.ranks();
         while !ranks.is_empty() {
             while ranks.start < below {
                 part -= 1;
@@ -170,47 +178,47 @@ fn route(
             let here = ranks.start - below..(ranks.end - below).min(held(part));
             ranks.start = below + here.end;
             here.clone().try_for_each(|_| routes.push(part as u8))?;
-            asked[part].push(Question::new(
+            asked[part].push(RankQuery::new(
                 at_start.counts[part]..at_end.counts[part],
                 here,
             ))?;
         }
     }
     routes.park()?;
-    asked.iter_mut().try_for_each(Tape::park)?;
+    asked.iter_mut().try_for_each(SpillableBuffer::park)?;
     Ok((routes, asked))
 }
 
 /// The values of each part that is asked about.
 fn distribute<K: Ordinal>(
-    values: &Tape<K>,
+    values: &SpillableBuffer<K>,
     first: u64,
-    homes: &Tape<u8>,
-    asked: &[Tape<Question>],
-    space: &Space,
-) -> Result<Vec<Tape<K>>> {
+    part_numbers: &SpillableBuffer<u8>,
+    asked: &[SpillableBuffer<RankQuery>],
+    space: &Workspace,
+) -> Result<Vec<SpillableBuffer<K>>> {
     let mut kept = parts(space);
-    for (home, value) in homes
-        .iter(0..homes.len())
-        .zip(values.iter(first..first + homes.len()))
+    for (number, value) in part_numbers
+        .iter(0..part_numbers.len())
+        .zip(values.iter(first..first + part_numbers.len()))
     {
-        let home = usize::from(home?);
-        if asked[home].len() > 0 {
-            kept[home].push(value?)?;
+        let number = usize::from(number?);
+        if asked[number].len() > 0 {
+            kept[number].push(value?)?;
         } else {
             value?;
         }
     }
-    kept.iter_mut().try_for_each(Tape::park)?;
+    kept.iter_mut().try_for_each(SpillableBuffer::park)?;
     Ok(kept)
 }
 
 fn select_in_memory<K: Ordinal>(
-    values: &Tape<K>,
+    values: &SpillableBuffer<K>,
     range: Range<u64>,
-    questions: Questions,
-    space: &Space,
-) -> Result<Tape<K>> {
+    queries: Queries,
+    space: &Workspace,
+) -> Result<SpillableBuffer<K>> {
     let mut sorted = Vec::with_capacity((range.end - range.start) as usize);
     for (index, value) in values.iter(range.clone()).enumerate() {
         sorted.push((value?, index as u32));
@@ -221,21 +229,20 @@ fn select_in_memory<K: Ordinal>(
         places[index as usize] = place as u32;
     }
 
-    let mut answers = Tape::new(&space.divided_by(2));
-    let mut members = Members {
+    let mut answers = SpillableBuffer::new(&space.divided_by(2));
+    let mut members = RankSet {
         words: vec![0; sorted.len().div_ceil(64)],
         cursor: 0,
         before: 0,
     };
     let mut held = 0..0;
-    for question in questions {
-        let question = question?;
-        let wanted = question.start - range.start..question.end - range.start;
-        let (leaving, entering) = changes(std::mem::replace(&mut held, wanted.clone()), wanted);
-        for indexes in leaving.into_iter().chain(entering) {
+    for query in queries {
+        let query = query?;
+        let wanted = query.start - range.start..query.end - range.start;
+        for (_, indexes) in updates(&mut held, wanted) {
             indexes.for_each(|index| members.toggle(places[index as usize] as usize));
         }
-        for rank in question.ranks() {
+        for rank in query.ranks() {
             answers.push(sorted[members.nth(rank)].0)?;
         }
     }
@@ -244,14 +251,14 @@ fn select_in_memory<K: Ordinal>(
 }
 
 /// A set of small numbers that finds its nth quickly if the last found was near it.
-struct Members {
+struct RankSet {
     words: Vec<u64>,
     cursor: usize,
     /// How many members are less than `cursor`.
     before: u64,
 }
 
-impl Members {
+impl RankSet {
     #[inline]
     fn toggle(&mut self, member: usize) {
         let word = &mut self.words[member / 64];

@@ -2,22 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, UInt32Array, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, RecordBatch, new_null_array};
 use arrow::buffer::NullBuffer;
-use arrow::compute::{interleave, take};
+use arrow::compute::interleave;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use super::Evaluator;
 use crate::Result;
 use crate::spool::Spool;
-use crate::window::arrival::Arrival;
 use crate::window::bounds::{Frames, Motion, Selection};
-use crate::window::tape::Space;
-
-/// Measuring a nested value allocates, and so few copies of each leave a batch small enough.
-const FEW_COPIES: usize = 4;
+use crate::window::buffer::Workspace;
+use crate::window::chunk::Chunk;
+use crate::window::copies::take_prefix;
+use crate::window::evaluator::Evaluator;
 
 /// Which value of a frame is wanted.
 #[derive(Clone, Debug)]
@@ -51,7 +47,7 @@ impl Lookup {
         mut pick: Pick,
         data_type: &DataType,
         frames: Frames,
-        space: &Space,
+        space: &Workspace,
     ) -> Result<Self> {
         // Arrow's `take` makes no NULLs in run-end encoded arrays, at whatever depth they lie.
         if data_type.is_nested() || matches!(data_type, DataType::RunEndEncoded(..)) {
@@ -63,7 +59,7 @@ impl Lookup {
             data_type.clone(),
             true,
         )]));
-        let only_leading = frames.motion() == Motion::Anchored && pick.n > 0;
+        let only_leading = frames.motion() == Motion::Cumulative && pick.n > 0;
         Ok(Self {
             selection: (pick.ignore_nulls || only_leading)
                 .then(|| Selection::new(space, frames.motion())),
@@ -110,7 +106,11 @@ impl Lookup {
         } else {
             let nth = |(start, end): (u64, u64)| (end - start > skipped).then(|| end - skipped - 1);
             self.picked.extend(spans.iter().map(nth));
-            if let Some(end) = spans.ends.first().filter(|_| motion != Motion::Wandering) {
+            if let Some(end) = spans
+                .ends
+                .first()
+                .filter(|_| motion != Motion::NearlyMonotonic)
+            {
                 floor = floor.max(end.saturating_sub(skipped + 1));
             }
         }
@@ -128,29 +128,10 @@ impl Lookup {
         let runs = || picked.chunk_by(|a, b| a == b);
         let distinct: Vec<_> = runs().map(|run| run[0]).collect();
         let values = self.candidates.take(&distinct)?.column(0).clone();
-        let (mut indices, mut bytes) = (Vec::with_capacity(picked.len()), 0);
-        for (index, run) in runs().take(values.len()).enumerate() {
-            let unmeasured = if values.data_type().is_nested() {
-                FEW_COPIES
-            } else {
-                1
-            };
-            let value_bytes = if run.len() > unmeasured {
-                copied_bytes(&values, index)?
-            } else {
-                0
-            };
-            let mut count = run.len();
-            if bytes + count * value_bytes > self.result_bytes {
-                count = ((self.result_bytes - bytes) / value_bytes).max(1);
-            }
-            indices.extend(std::iter::repeat_n(index as u32, count));
-            bytes += count * value_bytes;
-            if count < run.len() || bytes >= self.result_bytes {
-                break;
-            }
-        }
-        Ok(take(&values, &UInt32Array::from(indices), None)?)
+        let runs = (0..values.len() as u32).zip(runs());
+        let mut indices = Vec::with_capacity(picked.len());
+        runs.for_each(|(index, run)| indices.extend(std::iter::repeat_n(index, run.len())));
+        take_prefix(&values, &indices, self.result_bytes)
     }
 
     /// The values of a prefix of the picks, with `default` where there is none.
@@ -176,36 +157,16 @@ impl Lookup {
     }
 }
 
-/// The size of one value, unless it is fixed.
-fn copied_bytes(values: &ArrayRef, index: usize) -> Result<usize> {
-    Ok(match values.data_type() {
-        DataType::Utf8 => values.as_string::<i32>().value_length(index) as usize,
-        DataType::LargeUtf8 => values.as_string::<i64>().value_length(index) as usize,
-        DataType::Binary => values.as_binary::<i32>().value_length(index) as usize,
-        DataType::LargeBinary => values.as_binary::<i64>().value_length(index) as usize,
-        DataType::Utf8View => values.as_string_view().views()[index] as u32 as usize,
-        DataType::BinaryView => values.as_binary_view().views()[index] as u32 as usize,
-        DataType::Boolean | DataType::Dictionary(..) => 0,
-        fixed if fixed.is_primitive() => 0,
-        _ => take(values, &UInt32Array::from(vec![index as u32]), None)?.get_buffer_memory_size(),
-    })
-}
-
 /// Of the `present` rows, the first `n` of each partition. `seen` counts those of the newest.
-fn leading_rows(
-    arrival: &Arrival,
-    present: Option<&NullBuffer>,
-    n: u64,
-    seen: &mut u64,
-) -> NullBuffer {
-    let len = arrival.batch.num_rows();
+fn leading_rows(chunk: &Chunk, present: Option<&NullBuffer>, n: u64, seen: &mut u64) -> NullBuffer {
+    let len = chunk.batch.num_rows();
     let mut leading = BooleanBufferBuilder::new(len);
     leading.append_n(len, false);
-    let starts = arrival
+    let starts = chunk
         .partitions
         .starts
         .iter()
-        .map(|start| (start - arrival.rows.start) as usize);
+        .map(|start| (start - chunk.rows.start) as usize);
     let mut row = 0;
     for end in starts.chain([len]) {
         while row < end && *seen < n {
@@ -224,26 +185,26 @@ fn leading_rows(
 }
 
 impl Evaluator for Lookup {
-    fn append(&mut self, arrival: &Arrival) -> Result<()> {
-        self.frames.append(arrival)?;
+    fn append(&mut self, chunk: &Chunk) -> Result<()> {
+        self.frames.append(chunk)?;
         let column = [self.pick.column];
         let values = match &mut self.selection {
-            None => arrival.columns(&column),
+            None => chunk.columns(&column),
             Some(selection) => {
                 let mut wanted = if self.pick.ignore_nulls {
-                    arrival.present(&column, None)?
+                    chunk.present(&column, None)?
                 } else {
                     None
                 };
                 if let Some(seen) = &mut self.leading {
                     wanted = Some(leading_rows(
-                        arrival,
+                        chunk,
                         wanted.as_ref(),
                         self.pick.n as u64,
                         seen,
                     ));
                 }
-                selection.keep(arrival, wanted, &column)?
+                selection.keep(chunk, wanted, &column)?
             }
         };
         self.candidates

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, Int64Array, UInt64Array};
 
-use super::Evaluator;
-use crate::Result;
-use crate::window::arrival::{Arrival, UNKNOWN};
 use crate::window::bounds::{Frames, Runs};
-use crate::window::tape::Space;
+use crate::window::buffer::{SpillableBuffer, Workspace};
+use crate::window::chunk::{Chunk, UNKNOWN};
+use crate::window::evaluator::Evaluator;
+use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::window) enum Ranking {
@@ -18,11 +18,13 @@ pub(in crate::window) enum Ranking {
     PercentRank,
     CumeDist,
     Ntile(u64),
+    /// `ntile` with the number of buckets in this column.
+    NtileOf(usize),
 }
 
 impl Ranking {
     pub fn needs_peers(self) -> bool {
-        !matches!(self, Self::RowNumber | Self::Ntile(_))
+        !matches!(self, Self::RowNumber | Self::Ntile(_) | Self::NtileOf(_))
     }
 }
 
@@ -36,12 +38,14 @@ pub(in crate::window) struct Ranker {
     /// The dense rank or the bucket of the row before the next.
     counter: u64,
     bucket_end: u64,
+    /// For [`Ranking::NtileOf`]: the buckets of each row, or zero for NULL.
+    buckets: SpillableBuffer<u64>,
 }
 
 impl Ranker {
     pub const PAGES: usize = 5;
 
-    pub fn new(ranking: Ranking, space: &Space) -> Self {
+    pub fn new(ranking: Ranking, space: &Workspace) -> Self {
         Self {
             ranking,
             partitions: Runs::new(space, 0),
@@ -51,16 +55,17 @@ impl Ranker {
             step_rows: space.step_rows() as u64,
             counter: 0,
             bucket_end: 0,
+            buckets: SpillableBuffer::new(space),
         }
     }
 
     /// The results of the first `len` rows located.
-    fn results(&mut self, len: usize) -> ArrayRef {
+    fn results(&mut self, len: usize) -> Result<ArrayRef> {
         let rows = self.next_row..self.next_row + len as u64;
         let (starts, ends) = (&self.partitions.starts[..len], &self.partitions.ends[..len]);
         let partitions = starts.iter().zip(ends);
         let groups = &self.groups;
-        match self.ranking {
+        Ok(match self.ranking {
             Ranking::RowNumber => integers(rows.zip(starts).map(|(row, start)| row - start + 1)),
             Ranking::Rank => integers(
                 groups
@@ -99,7 +104,24 @@ impl Ranker {
                     self.counter
                 }))
             }
-        }
+            Ranking::NtileOf(_) => {
+                let buckets = self.buckets.read_next(rows.clone())?;
+                let rows = rows.zip(partitions).zip(buckets);
+                let buckets = rows.map(|((row, (start, end)), buckets)| {
+                    (buckets > 0).then(|| bucket_of(row - start, end - start, buckets))
+                });
+                Arc::new(buckets.collect::<UInt64Array>())
+            }
+        })
+    }
+}
+
+/// The bucket, from 1, of the row at `index` of `rows`. The first buckets take one row more.
+fn bucket_of(index: u64, rows: u64, buckets: u64) -> u64 {
+    let (size, larger) = (rows / buckets, rows % buckets);
+    match index.checked_sub(larger * (size + 1)) {
+        None => index / (size + 1) + 1,
+        Some(rest) => larger + rest / size + 1,
     }
 }
 
@@ -114,12 +136,21 @@ fn ratios(fractions: impl Iterator<Item = (u64, u64)>) -> ArrayRef {
 }
 
 impl Evaluator for Ranker {
-    fn append(&mut self, arrival: &Arrival) -> Result<()> {
-        self.arrived = arrival.rows.end;
+    fn append(&mut self, chunk: &Chunk) -> Result<()> {
+        self.arrived = chunk.rows.end;
         if self.ranking.needs_peers() {
-            self.groups.append(arrival.groups)?;
+            self.groups.append(chunk.groups)?;
         }
-        self.partitions.append(arrival.partitions)
+        if let Ranking::NtileOf(column) = self.ranking {
+            for buckets in chunk.integers(column)? {
+                if let Some(buckets @ ..=0) = buckets {
+                    let message = format!("ntile needs at least one bucket, not {buckets}");
+                    return Err(Error::Invalid(message));
+                }
+                self.buckets.push(buckets.unwrap_or(0) as u64)?;
+            }
+        }
+        self.partitions.append(chunk.partitions)
     }
 
     fn evaluate(&mut self) -> Result<Option<ArrayRef>> {
@@ -134,10 +165,12 @@ impl Evaluator for Ranker {
         let ended = |runs: &Runs| runs.ends.partition_point(|&end| end != UNKNOWN);
         let len = match self.ranking {
             Ranking::RowNumber | Ranking::Rank | Ranking::DenseRank => self.partitions.ends.len(),
-            Ranking::PercentRank | Ranking::Ntile(_) => ended(&self.partitions),
+            Ranking::PercentRank | Ranking::Ntile(_) | Ranking::NtileOf(_) => {
+                ended(&self.partitions)
+            }
             Ranking::CumeDist => ended(&self.partitions).min(ended(&self.groups)),
         };
-        let results = (len > 0).then(|| self.results(len));
+        let results = (len > 0).then(|| self.results(len)).transpose()?;
         self.next_row += len as u64;
         Ok(results)
     }
@@ -147,16 +180,18 @@ impl Evaluator for Ranker {
 pub(in crate::window) struct FrameSize(pub Frames);
 
 impl Evaluator for FrameSize {
-    fn append(&mut self, arrival: &Arrival) -> Result<()> {
-        self.0.append(arrival)
+    fn append(&mut self, chunk: &Chunk) -> Result<()> {
+        self.0.append(chunk)
     }
 
     fn evaluate(&mut self) -> Result<Option<ArrayRef>> {
-        let spans = self.0.peek()?;
-        let sizes: Vec<i64> = spans
-            .iter()
-            .map(|(start, end)| (end - start) as i64)
-            .collect();
+        let ranges = self.0.peek_ranges()?;
+        let mut sizes = vec![0; ranges[0].len()];
+        for spans in ranges {
+            for (size, (start, end)) in sizes.iter_mut().zip(spans.iter()) {
+                *size += (end - start) as i64;
+            }
+        }
         self.0.advance(sizes.len());
         Ok((!sizes.is_empty()).then(|| Arc::new(Int64Array::from(sizes)) as ArrayRef))
     }

@@ -2,39 +2,38 @@
 
 use arrow::array::ArrayRef;
 
-use super::{Evaluator, Inputs};
 use crate::Result;
 use crate::fold::Fold;
-use crate::window::arrival::Arrival;
 use crate::window::bounds::Frames;
-use crate::window::tape::{Reader, Space, Tape, pieces};
+use crate::window::buffer::{Reader, SpillableBuffer, Workspace, pieces};
+use crate::window::chunk::Chunk;
+use crate::window::evaluator::{Evaluator, Inputs};
 
 /// The rows of an aggregate, as its fold stores them.
 pub(super) struct Leaves<F: Fold> {
     pub fold: F,
     inputs: Inputs,
-    pub tape: Tape<F::Leaf>,
+    pub buffer: SpillableBuffer<F::Leaf>,
     pub step_rows: usize,
 }
 
 impl<F: Fold> Leaves<F> {
-    pub fn new(fold: F, inputs: Inputs, space: &Space) -> Self {
+    pub fn new(fold: F, inputs: Inputs, space: &Workspace) -> Self {
         Self {
             fold,
             inputs,
-            tape: Tape::new(space),
+            buffer: SpillableBuffer::new(space),
             step_rows: space.step_rows(),
         }
     }
 
-    pub fn append(&mut self, arrival: &Arrival) -> Result<()> {
-        let Inputs { arguments, filter } = &self.inputs;
-        let present = arrival.present(arguments, *filter)?;
-        let rows = arrival.batch.num_rows();
-        self.tape.extend(
+    pub fn append(&mut self, chunk: &Chunk) -> Result<()> {
+        let (arguments, present) = (&self.inputs.arguments, self.inputs.present(chunk)?);
+        let rows = chunk.batch.num_rows();
+        self.buffer.extend(
             &self
                 .fold
-                .leaves(&arrival.columns(arguments), rows, present.as_ref())?,
+                .leaves(&chunk.columns(arguments), rows, present.as_ref())?,
         )
     }
 
@@ -46,7 +45,7 @@ impl<F: Fold> Leaves<F> {
         reader: &mut Reader<F::Leaf>,
     ) -> Result<F::State> {
         pieces(start..end, self.step_rows).try_fold(state, |state, rows| {
-            Ok(F::extend(state, reader.slice(&self.tape, rows)?))
+            Ok(F::extend(state, reader.slice(&self.buffer, rows)?))
         })
     }
 
@@ -71,7 +70,7 @@ pub(in crate::window) struct Running<F: Fold> {
 impl<F: Fold> Running<F> {
     pub const PAGES: usize = 2 + size_of::<F::State>().div_ceil(32);
 
-    pub fn new(fold: F, inputs: Inputs, frames: Frames, space: &Space) -> Self {
+    pub fn new(fold: F, inputs: Inputs, frames: Frames, space: &Workspace) -> Self {
         Self {
             frames,
             leaves: Leaves::new(fold, inputs, space),
@@ -85,9 +84,9 @@ impl<F: Fold> Running<F> {
 }
 
 impl<F: Fold> Evaluator for Running<F> {
-    fn append(&mut self, arrival: &Arrival) -> Result<()> {
-        self.frames.append(arrival)?;
-        self.leaves.append(arrival)
+    fn append(&mut self, chunk: &Chunk) -> Result<()> {
+        self.frames.append(chunk)?;
+        self.leaves.append(chunk)
     }
 
     fn evaluate(&mut self) -> Result<Option<ArrayRef>> {
@@ -98,7 +97,7 @@ impl<F: Fold> Evaluator for Running<F> {
         if let Some(rows) = spans.one_row_each(reach) {
             (anchor, reach) = (spans.starts[spans.len() - 1], rows.end);
             for ((slot, (start, end)), &leaf) in
-                frames.zip(self.reader.slice(&self.leaves.tape, rows)?)
+                frames.zip(self.reader.slice(&self.leaves.buffer, rows)?)
             {
                 let earlier = if end - start > 1 { state } else { F::EMPTY };
                 state = F::combine(earlier, F::lift(if end > start { leaf } else { F::ABSENT }));
@@ -110,7 +109,8 @@ impl<F: Fold> Evaluator for Running<F> {
                     (state, anchor, reach) = (F::EMPTY, start, start);
                 }
                 while reach < end {
-                    state = F::combine(state, F::lift(self.reader.get(&self.leaves.tape, reach)?));
+                    state =
+                        F::combine(state, F::lift(self.reader.get(&self.leaves.buffer, reach)?));
                     reach += 1;
                 }
                 *slot = state;
@@ -125,7 +125,7 @@ impl<F: Fold> Evaluator for Running<F> {
             reach = end;
         }
         (self.state, self.start, self.reach) = (state, anchor, reach);
-        self.leaves.tape.release_before(reach);
+        self.leaves.buffer.release_before(reach);
         self.frames.advance(self.states.len());
         self.leaves.finish(&self.states)
     }
@@ -135,8 +135,8 @@ impl<F: Fold> Evaluator for Running<F> {
 pub(in crate::window) struct Refolding<F: Fold>(pub Running<F>);
 
 impl<F: Fold> Evaluator for Refolding<F> {
-    fn append(&mut self, arrival: &Arrival) -> Result<()> {
-        self.0.append(arrival)
+    fn append(&mut self, chunk: &Chunk) -> Result<()> {
+        self.0.append(chunk)
     }
 
     fn evaluate(&mut self) -> Result<Option<ArrayRef>> {
@@ -150,11 +150,11 @@ impl<F: Fold> Evaluator for Refolding<F> {
         let spans = frames.peek()?;
         states.clear();
         if let (Some(&start), Some(&end)) = (spans.starts.iter().min(), spans.ends.iter().max()) {
-            let rows = reader.slice(&leaves.tape, start..end)?;
+            let rows = reader.slice(&leaves.buffer, start..end)?;
             let frame = |(first, last)| &rows[(first - start) as usize..(last - start) as usize];
             states.extend(spans.iter().map(|span| F::extend(F::EMPTY, frame(span))));
         }
-        leaves.tape.release_before(spans.floor);
+        leaves.buffer.release_before(spans.floor);
         frames.advance(states.len());
         leaves.finish(states)
     }

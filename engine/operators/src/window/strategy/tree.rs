@@ -1,4 +1,4 @@
-//! A segment tree whose levels are tapes, built as far as frames reach and freed behind them.
+//! A segment tree whose levels are buffers, built as far as frames reach and freed behind them.
 //!
 //! Level 0 is the rows from an origin on, and node `i` of each further level stands for nodes
 //! `i * fanout..(i + 1) * fanout` of the one below.
@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::running::Leaves;
 use crate::Result;
 use crate::fold::Fold;
-use crate::window::tape::{Reader, Space, Tape, pieces};
+use crate::window::buffer::{Reader, SpillableBuffer, Workspace, pieces};
 
 /// A level, and consecutive nodes of it.
 pub(super) type Nodes = (usize, Range<u64>);
@@ -23,7 +23,7 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    pub fn new(space: &Space) -> Self {
+    pub fn new(space: &Workspace) -> Self {
         Self {
             fanout: (space.step_rows() as u64 / 32).clamp(3, 32),
             origin: 0,
@@ -31,7 +31,7 @@ impl Shape {
         }
     }
 
-    /// Moves on to `rows`. Returns false if the nodes so far are of no use and must be dropped.
+    /// Updates on to `rows`. Returns false if the nodes so far are of no use and must be dropped.
     pub fn move_to(&mut self, rows: &Range<u64>) -> bool {
         let built_end = self.reached.end / self.fanout * self.fanout;
         let usable =
@@ -76,15 +76,15 @@ impl Shape {
 
 pub(super) struct Tree<F: Fold> {
     shape: Shape,
-    space: Space,
+    space: Workspace,
     /// Level 1 and those above.
-    levels: Vec<Tape<F::State>>,
+    levels: Vec<SpillableBuffer<F::State>>,
     reader: Reader<F::Leaf>,
     nodes: Vec<F::State>,
 }
 
 impl<F: Fold> Tree<F> {
-    pub fn new(space: &Space) -> Self {
+    pub fn new(space: &Workspace) -> Self {
         Self {
             shape: Shape::new(space),
             space: space.divided_by(4),
@@ -98,7 +98,7 @@ impl<F: Fold> Tree<F> {
     #[inline(never)]
     pub fn fold(&mut self, rows: Range<u64>, leaves: &Leaves<F>) -> Result<F::State> {
         if !self.shape.move_to(&rows) {
-            self.levels.iter_mut().for_each(Tape::clear);
+            self.levels.iter_mut().for_each(SpillableBuffer::clear);
         }
         for (index, nodes) in self.shape.levels().enumerate() {
             self.build(index, nodes.end, leaves)?;
@@ -123,7 +123,7 @@ impl<F: Fold> Tree<F> {
     /// Gives `levels[index]` its first `len` nodes.
     fn build(&mut self, index: usize, len: u64, leaves: &Leaves<F>) -> Result<()> {
         if index == self.levels.len() {
-            self.levels.push(Tape::new(&self.space));
+            self.levels.push(SpillableBuffer::new(&self.space));
         }
         let Shape { fanout, origin, .. } = self.shape;
         let missing = self.levels[index].len()..len;
@@ -138,7 +138,7 @@ impl<F: Fold> Tree<F> {
             let rows = origin + nodes.start * fanout..origin + nodes.end * fanout;
             for node in self
                 .reader
-                .slice(&leaves.tape, rows)?
+                .slice(&leaves.buffer, rows)?
                 .chunks_exact(fanout as usize)
             {
                 self.levels[0].push(F::extend(F::EMPTY, node))?;

@@ -9,28 +9,31 @@ use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::DataType;
 
-use crate::Result;
 use crate::key::canonical;
+use crate::{Result, ordinal};
 
 /// Stands for a row that the input has not reached. It is later than every real one.
 pub(super) const UNKNOWN: u64 = u64::MAX;
 
-/// The next rows of the input. The last arrival has none, and ends the open runs.
-pub(super) struct Arrival<'a> {
+/// The next rows of the input. The last chunk has none, and ends the open runs.
+pub(super) struct Chunk<'a> {
     pub batch: &'a RecordBatch,
     pub rows: Range<u64>,
+    /// The rows of the whole input whose results are wanted. The others only lie in their frames.
+    /// The end is [`UNKNOWN`] until a row after it arrives.
+    pub wanted: Range<u64>,
     pub partitions: &'a Boundaries,
     /// Left empty unless some call needs peers.
     pub groups: &'a Boundaries,
 }
 
-/// Where runs of equal keys begin among an arrival's rows.
+/// Where runs of equal keys begin among a chunk's rows.
 pub(super) struct Boundaries {
     pub starts: Vec<u64>,
     /// The end of the newest run, or [`UNKNOWN`].
     pub last_end: u64,
     columns: Vec<usize>,
-    /// The keys of the row before the arrival.
+    /// The keys of the row before the chunk.
     previous: Vec<ArrayRef>,
 }
 
@@ -53,9 +56,21 @@ pub(super) fn present(
     Ok(present.filter(|present| present.null_count() > 0))
 }
 
-impl Arrival<'_> {
+impl Chunk<'_> {
     pub fn present(&self, columns: &[usize], filter: Option<usize>) -> Result<Option<NullBuffer>> {
         present(self.batch, columns, filter)
+    }
+
+    /// The values of an integer column. Those that `i64` cannot hold become its greatest.
+    pub fn integers(&self, column: usize) -> Result<Vec<Option<i64>>> {
+        let column = self.batch.column(column);
+        let nulls = column.logical_nulls();
+        let values = ordinal::load::<i128>(column)?.into_iter().enumerate();
+        let integer = |(row, value): (usize, i128)| {
+            let is_valid = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+            is_valid.then(|| i64::try_from(value).unwrap_or(i64::MAX))
+        };
+        Ok(values.map(integer).collect())
     }
 
     pub fn columns(&self, columns: &[usize]) -> Vec<ArrayRef> {

@@ -12,12 +12,12 @@ use arrow::compute::concat;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
 use super::tree::{Nodes, Shape};
-use super::{Evaluator, Inputs};
+use crate::foreign::{Accumulator, Aggregate};
 use crate::spool::Spool;
-use crate::window::arrival::Arrival;
-use crate::window::bounds::{Frames, Selection};
-use crate::window::tape::Space;
-use crate::window::{Accumulator, Aggregate};
+use crate::window::bounds::{Frames, MOST_RANGES, Motion, Ranges, Selection, each_frame};
+use crate::window::buffer::Workspace;
+use crate::window::chunk::Chunk;
+use crate::window::evaluator::{Evaluator, Inputs};
 use crate::{Error, Result};
 
 /// The rows, or one level of states.
@@ -30,7 +30,7 @@ struct Level {
 }
 
 impl Level {
-    fn new(sample: &[ArrayRef], space: &Space) -> Result<Self> {
+    fn new(sample: &[ArrayRef], space: &Workspace) -> Result<Self> {
         let field = |array: &ArrayRef| Field::new("value", array.data_type().clone(), true);
         let schema = Arc::new(Schema::new(sample.iter().map(field).collect::<Vec<_>>()));
         Ok(Self {
@@ -78,29 +78,50 @@ impl Level {
 struct StateTree {
     aggregate: Arc<dyn Aggregate>,
     shape: Shape,
-    space: Space,
+    space: Workspace,
     /// The rows, numbered as in frames, and then each level of states.
     levels: Vec<Level>,
-    /// The nodes in the middle of the last wide frame, and their merged state.
-    middle: Option<(Vec<Nodes>, Vec<ArrayRef>)>,
+    /// For each range of the last wide frame, the nodes in its middle and their merged state.
+    middles: [Option<(Vec<Nodes>, Vec<ArrayRef>)>; MOST_RANGES],
     tree_frames: u64,
 }
 
 impl StateTree {
-    fn result(&mut self, rows: Range<u64>) -> Result<ArrayRef> {
+    /// Later frames are answered quickly if they do not start before `floor`.
+    fn result(&mut self, frame: &Ranges, floor: u64) -> Result<ArrayRef> {
         let mut accumulator = self.aggregate.accumulator()?;
-        if rows.end - rows.start < 4 * self.shape.fanout {
-            self.levels[0].visit(rows, |rows| accumulator.update(rows))?;
-            return accumulator.finish();
+        let fewest_rows = if self.aggregate.can_merge() {
+            4 * self.shape.fanout
+        } else {
+            u64::MAX
+        };
+        let is_wide = |rows: &Range<u64>| rows.end - rows.start >= fewest_rows;
+        if let Some(last) = frame.iter().rfind(|rows| is_wide(rows)) {
+            self.tree_frames += 1;
+            self.grow(&(floor..last.end))?;
         }
-        self.tree_frames += 1;
-        self.grow(&rows)?;
-        let mut middle = self.shape.cover(&rows);
+        for (index, rows) in frame.iter().enumerate() {
+            match is_wide(rows) {
+                true => self.add_wide(&mut *accumulator, index, rows)?,
+                false => self.levels[0].visit(rows.clone(), |rows| accumulator.update(rows))?,
+            }
+        }
+        accumulator.finish()
+    }
+
+    /// Adds the range of a frame at `index` through the tree.
+    fn add_wide(
+        &mut self,
+        accumulator: &mut dyn Accumulator,
+        index: usize,
+        rows: &Range<u64>,
+    ) -> Result<()> {
+        let mut middle = self.shape.cover(rows);
         let last_rows = middle.pop_if(|(level, _)| *level == 0);
         if middle[0].0 == 0 {
-            self.add(&mut *accumulator, middle.remove(0))?;
+            self.add(accumulator, middle.remove(0))?;
         }
-        let (nodes, state) = match self.middle.take() {
+        let (nodes, state) = match self.middles[index].take() {
             Some(kept) if kept.0 == middle => kept,
             _ => {
                 let state = self.state_of(&middle)?;
@@ -108,18 +129,15 @@ impl StateTree {
             }
         };
         accumulator.merge(&state)?;
-        self.middle = Some((nodes, state));
-        if let Some(rows) = last_rows {
-            self.add(&mut *accumulator, rows)?;
-        }
-        accumulator.finish()
+        self.middles[index] = Some((nodes, state));
+        last_rows.map_or(Ok(()), |rows| self.add(accumulator, rows))
     }
 
     /// Builds the nodes that `rows` can use, and frees those before.
     fn grow(&mut self, rows: &Range<u64>) -> Result<()> {
         if !self.shape.move_to(rows) {
             self.levels.truncate(1);
-            self.middle = None;
+            self.middles = Default::default();
         }
         let fanout = self.shape.fanout;
         for (below, nodes) in self.shape.levels().enumerate() {
@@ -168,19 +186,21 @@ impl StateTree {
     }
 }
 
-pub(in crate::window) struct Borrowed {
+pub(in crate::window) struct ForeignAggregate {
     frames: Frames,
     inputs: Inputs,
     selection: Selection,
     tree: StateTree,
     /// The next frames, among the rows that pass the filter.
-    pending: VecDeque<(u64, u64)>,
+    pending: VecDeque<Ranges>,
+    /// No frame from the pending ones on starts before this row.
+    floor: u64,
     result_bytes: usize,
     /// The last frame and its result.
-    last: Option<((u64, u64), ArrayRef)>,
+    last: Option<(Ranges, ArrayRef)>,
 }
 
-impl Borrowed {
+impl ForeignAggregate {
     pub const PAGES: usize = 12 + Selection::PAGES;
     /// With a fanout of 32, enough for 2^40 rows.
     pub const LEVELS: usize = 8;
@@ -192,7 +212,7 @@ impl Borrowed {
         inputs: Inputs,
         schema: &Schema,
         frames: Frames,
-        space: &Space,
+        space: &Workspace,
     ) -> Result<Self> {
         let empty = |&column: &usize| new_empty_array(schema.field(column).data_type());
         let sample: Vec<_> = inputs.arguments.iter().map(empty).collect();
@@ -205,45 +225,52 @@ impl Borrowed {
                 shape: Shape::new(space),
                 space: space.divided_by(Self::PAGE_DIVISOR),
                 levels: vec![Level::new(&sample, space)?],
-                middle: None,
+                middles: Default::default(),
                 tree_frames: 0,
             },
             pending: VecDeque::new(),
+            floor: 0,
             result_bytes: space.result_bytes(),
             last: None,
         })
     }
 }
 
-impl Evaluator for Borrowed {
-    fn append(&mut self, arrival: &Arrival) -> Result<()> {
-        self.frames.append(arrival)?;
-        let passing = arrival.present(&[], self.inputs.filter)?;
+impl Evaluator for ForeignAggregate {
+    fn append(&mut self, chunk: &Chunk) -> Result<()> {
+        self.frames.append(chunk)?;
+        let passing = self.inputs.present(chunk)?;
         self.tree.levels[0].append(
             self.selection
-                .keep(arrival, passing, &self.inputs.arguments)?,
+                .keep(chunk, passing, &self.inputs.arguments)?,
         )
     }
 
     fn evaluate(&mut self) -> Result<Option<ArrayRef>> {
         if self.pending.is_empty() {
-            let spans = self.selection.renumber(self.frames.peek()?)?;
-            self.tree.levels[0].spool.release_before(spans.floor);
-            self.pending.extend(spans.iter());
+            let ranges = self
+                .selection
+                .renumber_ranges(&self.frames.peek_ranges()?)?;
+            self.floor = ranges[0].floor;
+            self.tree.levels[0].spool.release_before(self.floor);
+            self.pending.extend(each_frame(&ranges));
             self.frames.advance(self.pending.len());
         }
         let (mut results, mut bytes) = (Vec::with_capacity(self.pending.len()), 0);
-        while let Some(span) = self.pending.pop_front_if(|_| bytes < self.result_bytes) {
+        while let Some(frame) = self.pending.pop_front_if(|_| bytes < self.result_bytes) {
             let result = match self.last.take() {
-                Some((last, result)) if last == span => result,
-                _ => self.tree.result(span.0..span.1)?,
+                Some((last, result)) if last == frame => result,
+                _ if self.frames.motion() == Motion::Arbitrary => {
+                    self.tree.result(&frame, self.floor)?
+                }
+                _ => self.tree.result(&frame, frame[0].start)?,
             };
             if result.len() != 1 {
                 return Err(self.tree.broken("a result that is not one row"));
             }
             bytes += result.get_buffer_memory_size();
             results.push(result.clone());
-            self.last = Some((span, result));
+            self.last = Some((frame, result));
         }
         let results: Vec<&dyn Array> = results.iter().map(AsRef::as_ref).collect();
         Ok((!results.is_empty())

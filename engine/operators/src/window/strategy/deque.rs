@@ -1,22 +1,22 @@
-//! The values that may yet be the least, or the greatest, of a frame that moves forward.
+//! A monotonic deque: the values that may yet be the minimum, or the maximum, of a sliding frame.
 //!
-//! A row is a contender until a later one is at least as good, so the contenders form a queue, best
-//! and oldest first. Rows join and are beaten at its back and expire at its front: even a queue as
-//! long as the frame is only ever touched at its ends.
+//! A row stays until a later one is at least as good, so the best and oldest is at the front. The
+//! deque is only read and written at its ends, so it can be as long as the frame and spill.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::Result;
 use crate::fold::Rank;
-use crate::window::tape::{Reader, Space, Tape};
+use crate::window::buffer::{Reader, SpillableBuffer, Workspace};
 
-/// The score of a row that is NULL or filtered out. Every value's is greater.
+/// The prefix of a row that is NULL or filtered out. Every value's is greater.
 pub(super) const ABSENT: u64 = 0;
 
 impl Rank {
-    /// Of a value's first bytes. Greater is better, and equal says nothing.
+    /// A value's first bytes as an integer. A greater prefix means a better value; values with
+    /// equal prefixes must be compared in full.
     #[inline]
-    pub(super) fn score(self, value: &[u8]) -> u64 {
+    pub(super) fn prefix(self, value: &[u8]) -> u64 {
         let first_bytes = value.first_chunk().copied().unwrap_or_else(|| {
             let mut padded = [0; 8];
             padded
@@ -25,8 +25,8 @@ impl Rank {
                 .for_each(|(slot, byte)| *slot = *byte);
             padded
         });
-        let score = u64::from_be_bytes(first_bytes);
-        (if self == Self::Least { !score } else { score }).max(ABSENT + 1)
+        let prefix = u64::from_be_bytes(first_bytes);
+        (if self == Self::Least { !prefix } else { prefix }).max(ABSENT + 1)
     }
 
     #[inline]
@@ -40,31 +40,31 @@ impl Rank {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Contender {
+struct Entry {
     row: u64,
-    score: u64,
+    prefix: u64,
     /// Where the value lies in the queue's bytes.
     start: u64,
     end: u64,
 }
 
-pub(super) struct Contenders {
+pub(super) struct MonotonicDeque {
     rank: Rank,
-    queue: Tape<Contender>,
-    bytes: Tape<u8>,
-    /// The index of the first contender that has not expired.
+    queue: SpillableBuffer<Entry>,
+    bytes: SpillableBuffer<u8>,
+    /// The index of the first entry that has not expired.
     front: u64,
-    at_front: Reader<Contender>,
+    at_front: Reader<Entry>,
     front_bytes: Reader<u8>,
     back_bytes: Reader<u8>,
 }
 
-impl Contenders {
-    pub fn new(rank: Rank, space: &Space) -> Self {
+impl MonotonicDeque {
+    pub fn new(rank: Rank, space: &Workspace) -> Self {
         Self {
             rank,
-            queue: Tape::new(space),
-            bytes: Tape::new(space),
+            queue: SpillableBuffer::new(space),
+            bytes: SpillableBuffer::new(space),
             front: 0,
             at_front: Reader::new(),
             front_bytes: Reader::new(),
@@ -72,11 +72,11 @@ impl Contenders {
         }
     }
 
-    pub fn join(&mut self, row: u64, score: u64, value: &[u8]) -> Result<()> {
+    pub fn push(&mut self, row: u64, prefix: u64, value: &[u8]) -> Result<()> {
         while self.queue.len() > self.front {
             let last = self.queue.last()?;
-            if last.score > score
-                || (last.score == score
+            if last.prefix > prefix
+                || (last.prefix == prefix
                     && self.rank.prefers(
                         self.back_bytes.slice(&self.bytes, last.start..last.end)?,
                         value,
@@ -89,21 +89,21 @@ impl Contenders {
         }
         let start = self.bytes.len();
         self.bytes.extend(value)?;
-        self.queue.push(Contender {
+        self.queue.push(Entry {
             row,
-            score,
+            prefix,
             start,
             end: self.bytes.len(),
         })
     }
 
-    /// Expires the contenders before `row`, and returns the row, score and value of the best left.
+    /// Expires the entries before `row`, and returns the row, prefix and value of the best left.
     pub fn best_from(&mut self, row: u64) -> Result<Option<(u64, u64, &[u8])>> {
         let Some(best) = self.first_from(row)? else {
             return Ok(None);
         };
         let value = self.front_bytes.slice(&self.bytes, best.start..best.end)?;
-        Ok(Some((best.row, best.score, value)))
+        Ok(Some((best.row, best.prefix, value)))
     }
 
     #[inline]
@@ -120,7 +120,7 @@ impl Contenders {
         Ok(())
     }
 
-    fn first_from(&mut self, row: u64) -> Result<Option<Contender>> {
+    fn first_from(&mut self, row: u64) -> Result<Option<Entry>> {
         while self.front < self.queue.len() {
             let first = self
                 .at_front

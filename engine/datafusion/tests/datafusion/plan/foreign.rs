@@ -5,7 +5,9 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{Accumulator, Volatility, create_udaf};
+use datafusion::logical_expr::{
+    Accumulator, PartitionEvaluator, Volatility, create_udaf, create_udwf,
+};
 
 use super::Engine;
 
@@ -104,28 +106,54 @@ async fn sketches_and_regressions_run_on_the_segment_tree() {
     assert!(!engine.plan(sql).await.contains("Fallback"));
 }
 
-#[tokio::test]
-async fn an_aggregate_whose_state_grows_is_left_to_datafusion_with_a_warning() {
+/// A user's window function that gives each row its own value.
+#[derive(Debug)]
+struct Same;
+
+impl PartitionEvaluator for Same {
+    fn evaluate_all(&mut self, values: &[ArrayRef], _: usize) -> Result<ArrayRef> {
+        Ok(values[0].clone())
+    }
+}
+
+fn with_window_function() -> Engine {
     let engine = Engine::new();
-    let sql = "select array_agg(x) over w, sum(x) over w, string_agg(x::text, '-') over (order by x) \
+    let (result, same) = (
+        Arc::new(DataType::Int64),
+        Arc::new(|| Ok(Box::new(Same) as _)),
+    );
+    engine.ctx.register_udwf(create_udwf(
+        "same",
+        DataType::Int64,
+        result,
+        Volatility::Immutable,
+        same,
+    ));
+    engine
+}
+
+#[tokio::test]
+async fn only_a_users_window_function_is_left_to_datafusion_with_a_warning() {
+    let engine = with_window_function();
+    let sql = "select array_agg(x) over w, sum(x) over w, string_agg(x::text, '-') over (order by x), same(x) over w \
         from (values (3), (1), (2)) t(x) window w as (order by x range 1 preceding) order by x";
     assert_eq!(
         engine.text(sql).await,
-        "[1] 1 1|[1, 2] 3 1-2|[2, 3] 5 1-2-3"
+        "[1] 1 1 1|[1, 2] 3 1-2 2|[2, 3] 5 1-2-3 3"
     );
 
     let analysis = engine.text(&format!("explain analyze {sql}")).await;
-    assert!(analysis.contains("array_agg, string_agg"), "{analysis}");
+    assert!(analysis.contains("warning=same runs on"), "{analysis}");
     assert!(analysis.contains("memory is not bounded"), "{analysis}");
-    assert!(analysis.contains("fallback_frames=6"), "{analysis}");
-    assert!(analysis.contains("calls=[sum("), "{analysis}");
+    assert!(analysis.contains("fallback_frames=3"), "{analysis}");
+    assert!(analysis.contains("calls=[array_agg("), "{analysis}");
 }
 
 #[tokio::test]
 async fn the_fallback_refuses_an_offset_that_it_would_misread() {
     let sql =
-        "select array_agg(x) over (order by x::tinyint range 200 preceding) from (values (1)) t(x)";
-    let error = Engine::new().error(sql).await;
+        "select same(x) over (order by x::tinyint range 200 preceding) from (values (1)) t(x)";
+    let error = with_window_function().error(sql).await;
     assert!(error.contains("cast the key"), "{error}");
 }
 

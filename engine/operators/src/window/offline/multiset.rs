@@ -1,7 +1,7 @@
-//! Of a long series of values entering and leaving a multiset, which moves change its set.
+//! Finds which insertions into a multiset, and deletions from it, change its set of distinct values.
 //!
-//! A hash table of counts answers that while the values that are in at once fit in memory.
-//! Otherwise the moves are split by the hash of their value, which keeps each value's moves
+//! A hash table of counts answers that while the multiset fits in memory.
+//! Otherwise the updates are split by the hash of their value, which keeps each value's updates
 //! together and in order, and each part is answered by itself.
 
 use std::ops::{ControlFlow, Range};
@@ -9,92 +9,90 @@ use std::ops::{ControlFlow, Range};
 use ahash::RandomState;
 use hashbrown::HashTable;
 
-use super::{PARTS, WORKING_PAGES, merge, parts};
+use super::scratch::{PARTS, WORKING_PAGES, merge, parts};
 use crate::Result;
-use crate::window::tape::{Reader, Space, Tape};
+use crate::window::bounds::Update;
+use crate::window::buffer::{Reader, SpillableBuffer, Workspace};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Move {
-    Leave,
-    Enter,
-}
+pub(super) type Visit<'a> = &'a mut dyn FnMut(Update, &[u8]) -> Result<ControlFlow<()>>;
 
-pub(super) type Visit<'a> = &'a mut dyn FnMut(Move, &[u8]) -> Result<ControlFlow<()>>;
-
-/// A series of moves that can be read more than once.
-pub(super) trait Moves {
+/// A series of updates that can be read more than once.
+pub(super) trait Updates {
     fn replay(&self, visit: Visit) -> Result<ControlFlow<()>>;
 }
 
-/// For each move, 1 if it brought a value's first copy or took its last.
-pub(super) fn firsts(moves: &dyn Moves, space: &Space) -> Result<Tape<u8>> {
-    match count_in_memory(moves, space)? {
-        Some(firsts) => Ok(firsts),
+/// For each update, 1 if it inserted a value's first copy or deleted its last.
+pub(super) fn set_changes(updates: &dyn Updates, space: &Workspace) -> Result<SpillableBuffer<u8>> {
+    match count_in_memory(updates, space)? {
+        Some(set_changes) => Ok(set_changes),
         None => {
-            let (routes, parts) = split(moves, space)?;
-            let answers = parts.into_iter().map(|part| firsts(&part, space));
+            let (routes, parts) = split(updates, space)?;
+            let answers = parts.into_iter().map(|part| set_changes(&part, space));
             merge(&routes, &answers.collect::<Result<Vec<_>>>()?, space)
         }
     }
 }
 
-fn count_in_memory(moves: &dyn Moves, space: &Space) -> Result<Option<Tape<u8>>> {
-    let mut firsts = Tape::new(&space.divided_by(2));
+fn count_in_memory(
+    updates: &dyn Updates,
+    space: &Workspace,
+) -> Result<Option<SpillableBuffer<u8>>> {
+    let mut set_changes = SpillableBuffer::new(&space.divided_by(2));
     let mut counts = Counts::new(WORKING_PAGES * space.page_bytes);
-    let flow = moves.replay(&mut |direction, value| {
-        Ok(match counts.apply(direction, value) {
-            Some(is_first) => ControlFlow::Continue(firsts.push(is_first.into())?),
+    let flow = updates.replay(&mut |update, value| {
+        Ok(match counts.apply(update, value) {
+            Some(changes_set) => ControlFlow::Continue(set_changes.push(changes_set.into())?),
             None => ControlFlow::Break(()),
         })
     })?;
     if flow.is_break() {
         return Ok(None);
     }
-    firsts.park()?;
-    Ok(Some(firsts))
+    set_changes.park()?;
+    Ok(Some(set_changes))
 }
 
-fn split(moves: &dyn Moves, space: &Space) -> Result<(Tape<u8>, Vec<Log>)> {
+fn split(updates: &dyn Updates, space: &Workspace) -> Result<(SpillableBuffer<u8>, Vec<Log>)> {
     // Each split has its own seed, so values that met in one part are spread by the next.
     let hasher = RandomState::new();
-    let mut routes = Tape::new(space);
+    let mut routes = SpillableBuffer::new(space);
     let mut logs: Vec<_> = parts(space).into_iter().map(Log).collect();
-    let _ = moves.replay(&mut |direction, value| {
+    let _ = updates.replay(&mut |update, value| {
         let part = (hasher.hash_one(value) >> 32) as usize % PARTS;
         routes.push(part as u8)?;
-        logs[part].push(direction, value).map(ControlFlow::Continue)
+        logs[part].push(update, value).map(ControlFlow::Continue)
     })?;
     routes.park()?;
     logs.iter_mut().try_for_each(|log| log.0.park())?;
     Ok((routes, logs))
 }
 
-/// Stored moves: for each, twice its value's length plus its direction, and then the value.
-struct Log(Tape<u8>);
+/// Stored updates: for each, twice its value's length plus 1 for an insertion, and then the value.
+struct Log(SpillableBuffer<u8>);
 
 impl Log {
-    fn push(&mut self, direction: Move, value: &[u8]) -> Result<()> {
+    fn push(&mut self, update: Update, value: &[u8]) -> Result<()> {
         self.0
-            .extend(&(2 * value.len() as u64 + direction as u64).to_le_bytes())?;
+            .extend(&(2 * value.len() as u64 + update as u64).to_le_bytes())?;
         self.0.extend(value)
     }
 }
 
-impl Moves for Log {
+impl Updates for Log {
     fn replay(&self, visit: Visit) -> Result<ControlFlow<()>> {
         let (mut reader, mut next) = (Reader::new(), 0);
         while next < self.0.len() {
             let header = u64::from_le_bytes(bytemuck::pod_read_unaligned(
                 reader.slice(&self.0, next..next + 8)?,
             ));
-            let direction = if header % 2 == Move::Enter as u64 {
-                Move::Enter
+            let update = if header % 2 == Update::Insert as u64 {
+                Update::Insert
             } else {
-                Move::Leave
+                Update::Delete
             };
             let value = next + 8..next + 8 + header / 2;
             next = value.end;
-            if visit(direction, reader.slice(&self.0, value)?)?.is_break() {
+            if visit(update, reader.slice(&self.0, value)?)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }
@@ -132,15 +130,15 @@ impl Counts {
         self.values.len() + self.entries.len() * Self::ENTRY_BYTES
     }
 
-    /// Says whether the move changed the set, or `None` if the value does not fit.
-    fn apply(&mut self, direction: Move, value: &[u8]) -> Option<bool> {
+    /// Says whether the update changed the set, or `None` if the value does not fit.
+    fn apply(&mut self, update: Update, value: &[u8]) -> Option<bool> {
         let hash = self.hasher.hash_one(value);
         if let Some(entry) = self
             .entries
             .find_mut(hash, |entry| self.values[entry.value.clone()] == *value)
         {
             let before = entry.copies;
-            entry.copies = if direction == Move::Enter {
+            entry.copies = if update == Update::Insert {
                 before + 1
             } else {
                 before - 1
@@ -148,7 +146,7 @@ impl Counts {
             return Some(before == 0 || entry.copies == 0);
         }
         if self.bytes() + value.len() > self.limit_bytes {
-            self.drop_departed();
+            self.drop_deleted();
             // One value always fits, or splitting would never end.
             if !self.entries.is_empty() && self.bytes() + value.len() > self.limit_bytes / 4 * 3 {
                 return None;
@@ -165,7 +163,7 @@ impl Counts {
         Some(true)
     }
 
-    fn drop_departed(&mut self) {
+    fn drop_deleted(&mut self) {
         self.entries.retain(|entry| entry.copies > 0);
         let mut entries: Vec<_> = self.entries.iter_mut().collect();
         entries.sort_unstable_by_key(|entry| entry.value.start);

@@ -1,10 +1,10 @@
-//! A sum of floats that is exact, so that a value can be taken out again and leave no trace.
+//! Kulisch's superaccumulator: an exact sum of floats, from which a value can be subtracted again.
 
 const DIGIT_BITS: usize = 32;
 /// The bits of every finite float, and 64 more for carries.
 const DIGITS: usize = (2098_usize + 64).div_ceil(DIGIT_BITS) + 1;
 
-pub(in crate::window) struct Ledger {
+pub(in crate::window) struct Superaccumulator {
     /// The sum in units of the least float. Digits are signed, and below 2^31 in size.
     digits: [i64; DIGITS],
     /// No digit above this one is set.
@@ -14,7 +14,7 @@ pub(in crate::window) struct Ledger {
     infinities: [i64; 2],
 }
 
-impl Ledger {
+impl Superaccumulator {
     pub fn new() -> Self {
         Self {
             digits: [0; DIGITS],
@@ -25,7 +25,7 @@ impl Ledger {
     }
 
     /// Adds `value` once, or minus once.
-    pub fn post(&mut self, value: f64, times: i64) {
+    pub fn add(&mut self, value: f64, times: i64) {
         if value.is_nan() {
             self.nans += times;
         } else if value.is_infinite() {
@@ -54,7 +54,7 @@ impl Ledger {
     }
 
     /// The sum, rounded from its leading 96 bits or more.
-    pub fn balance(&self) -> f64 {
+    pub fn sum(&self) -> f64 {
         match (self.nans, self.infinities) {
             (0, [0, 0]) => {}
             (0, [_, 0]) => return f64::INFINITY,

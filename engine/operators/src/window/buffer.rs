@@ -1,6 +1,6 @@
 //! Sequences that grow at the back, are read near a few moving points, and shrink at the front.
 //!
-//! A [`Tape`] keeps its newest page on the heap, so that a push costs what a `Vec`'s does, and the
+//! A [`SpillableBuffer`] keeps its newest page on the heap, so that a push costs what a `Vec`'s does, and the
 //! rest in evictable blocks. Its readers copy a little at a time, so nothing stays pinned.
 
 use std::ops::Range;
@@ -13,17 +13,17 @@ use spillring::collections::PagedVec;
 use crate::Result;
 use crate::spool::Spool;
 
-/// A spool's page, in a tape's pages.
+/// A spool's page, in a buffer's pages.
 pub(super) const SPOOL_PAGES: usize = 4;
 
 /// Where a window keeps its data, and the size of page from which all its buffers are sized.
 #[derive(Clone)]
-pub(super) struct Space {
+pub(super) struct Workspace {
     pub pool: Pool,
     pub page_bytes: usize,
 }
 
-impl Space {
+impl Workspace {
     /// The rows that a call evaluates at a time: few enough that its arrays stay in cache.
     pub fn step_rows(&self) -> usize {
         self.page_bytes / 32
@@ -44,7 +44,7 @@ impl Space {
         Spool::new(&self.pool, schema, SPOOL_PAGES * self.page_bytes)
     }
 
-    /// The same pool with smaller pages, for tapes that are many or seldom read.
+    /// The same pool with smaller pages, for buffers that are many or seldom read.
     pub fn divided_by(&self, divisor: usize) -> Self {
         Self {
             pool: self.pool.clone(),
@@ -53,23 +53,23 @@ impl Space {
     }
 }
 
-pub(super) struct Tape<T> {
+pub(super) struct SpillableBuffer<T> {
     pages: PagedVec<T>,
     /// The values after those of `pages`: at most a page of them.
     tail: Vec<T>,
     /// The first index that may still be read.
     first: usize,
     /// Changes whenever an index in `pages` may get another value.
-    edition: u64,
+    generation: u64,
 }
 
-impl<T: Pod> Tape<T> {
-    pub fn new(space: &Space) -> Self {
+impl<T: Pod> SpillableBuffer<T> {
+    pub fn new(space: &Workspace) -> Self {
         Self {
             pages: PagedVec::with_block_bytes(&space.pool, space.page_bytes),
             tail: Vec::new(),
             first: 0,
-            edition: 0,
+            generation: 0,
         }
     }
 
@@ -116,11 +116,20 @@ impl<T: Pod> Tape<T> {
         Ok(())
     }
 
-    /// Moves the newest values to blocks too, so that the tape takes no memory while it waits.
+    /// Updates the newest values to blocks too, so that the buffer takes no memory while it waits.
     pub fn park(&mut self) -> Result<()> {
         self.seal()?;
         self.tail = Vec::new();
         Ok(())
+    }
+
+    /// One value, for reads that are too scattered for a [`Reader`] to help.
+    #[inline]
+    pub fn get(&self, index: u64) -> Result<T> {
+        match (index as usize).checked_sub(self.pages.len()) {
+            Some(in_tail) => Ok(self.tail[in_tail]),
+            None => Ok(self.pages.get(index as usize)?),
+        }
     }
 
     /// The newest value, which must not have been released.
@@ -142,7 +151,7 @@ impl<T: Pod> Tape<T> {
         Ok(())
     }
 
-    /// Ends the tape at `end`, with half a page in the tail: as far from sealing as from this.
+    /// Ends the buffer at `end`, with half a page in the tail: as far from sealing as from this.
     #[cold]
     fn reopen_before(&mut self, end: usize) -> Result<()> {
         let half_page = self.pages.block_len().div_ceil(2);
@@ -150,7 +159,7 @@ impl<T: Pod> Tape<T> {
         self.tail.resize(end - start, T::zeroed());
         self.pages.read(start, &mut self.tail)?;
         self.pages.truncate(start);
-        self.edition += 1;
+        self.generation += 1;
         Ok(())
     }
 
@@ -164,7 +173,7 @@ impl<T: Pod> Tape<T> {
         self.pages.clear();
         self.tail.clear();
         self.first = 0;
-        self.edition += 1;
+        self.generation += 1;
     }
 
     /// Replaces the contents of `values` with those of `range`.
@@ -183,9 +192,22 @@ impl<T: Pod> Tape<T> {
         Ok(())
     }
 
+    /// The values of `range`. Those before it are released.
+    pub fn read_next(&mut self, range: Range<u64>) -> Result<Vec<T>> {
+        let mut values = Vec::new();
+        self.release_before(range.start);
+        self.read(range, &mut values)?;
+        Ok(values)
+    }
+
+    /// Every value. None may have been released.
+    pub fn all(&self) -> Values<'_, T> {
+        self.iter(0..self.len())
+    }
+
     pub fn iter(&self, range: Range<u64>) -> Values<'_, T> {
         Values {
-            tape: self,
+            buffer: self,
             range,
             reader: Reader::new(),
         }
@@ -196,11 +218,11 @@ impl<T: Pod> Tape<T> {
     }
 }
 
-/// One moving point of one [`Tape`]: a copy of the values around it.
+/// One moving point of one [`SpillableBuffer`]: a copy of the values around it.
 pub(super) struct Reader<T> {
     start: u64,
     values: Vec<T>,
-    edition: u64,
+    generation: u64,
 }
 
 impl<T: Pod> Reader<T> {
@@ -208,51 +230,59 @@ impl<T: Pod> Reader<T> {
         Self {
             start: 0,
             values: Vec::new(),
-            edition: 0,
+            generation: 0,
         }
     }
 
-    /// One value of a tape that is never truncated or cleared.
+    /// One value of a buffer that is never truncated or cleared.
     #[inline(always)]
-    pub fn get(&mut self, tape: &Tape<T>, index: u64) -> Result<T> {
+    pub fn get(&mut self, buffer: &SpillableBuffer<T>, index: u64) -> Result<T> {
         match self.values.get(index.wrapping_sub(self.start) as usize) {
             Some(value) => Ok(*value),
-            None => self.move_to(tape, index),
+            None => self.move_to(buffer, index),
         }
     }
 
     #[cold]
-    fn move_to(&mut self, tape: &Tape<T>, index: u64) -> Result<T> {
-        let count = tape.copied_at_once();
+    fn move_to(&mut self, buffer: &SpillableBuffer<T>, index: u64) -> Result<T> {
+        let count = buffer.copied_at_once();
         let behind = if index < self.start { count / 2 } else { 0 };
-        let start = index.saturating_sub(behind).max(tape.first as u64);
-        self.copy(tape, start..tape.len().min(start + count))?;
+        let start = index.saturating_sub(behind).max(buffer.first as u64);
+        self.copy(buffer, start..buffer.len().min(start + count))?;
         Ok(self.values[(index - start) as usize])
     }
 
     #[inline(always)]
-    pub fn slice<'a>(&'a mut self, tape: &'a Tape<T>, range: Range<u64>) -> Result<&'a [T]> {
-        let (len, sealed) = ((range.end - range.start) as usize, tape.pages.len() as u64);
+    pub fn slice<'a>(
+        &'a mut self,
+        buffer: &'a SpillableBuffer<T>,
+        range: Range<u64>,
+    ) -> Result<&'a [T]> {
+        let (len, sealed) = (
+            (range.end - range.start) as usize,
+            buffer.pages.len() as u64,
+        );
         if range.start >= sealed {
-            return Ok(&tape.tail[(range.start - sealed) as usize..][..len]);
+            return Ok(&buffer.tail[(range.start - sealed) as usize..][..len]);
         }
         let held = self.start..self.start + self.values.len() as u64;
-        if range.start < held.start || range.end > held.end || self.edition != tape.edition {
-            let ahead = sealed.min(range.start + tape.copied_at_once());
-            self.copy(tape, range.start..range.end.max(ahead))?;
+        if range.start < held.start || range.end > held.end || self.generation != buffer.generation
+        {
+            let ahead = sealed.min(range.start + buffer.copied_at_once());
+            self.copy(buffer, range.start..range.end.max(ahead))?;
         }
         Ok(&self.values[(range.start - self.start) as usize..][..len])
     }
 
     #[cold]
-    fn copy(&mut self, tape: &Tape<T>, range: Range<u64>) -> Result<()> {
-        (self.start, self.edition) = (range.start, tape.edition);
-        tape.read(range, &mut self.values)
+    fn copy(&mut self, buffer: &SpillableBuffer<T>, range: Range<u64>) -> Result<()> {
+        (self.start, self.generation) = (range.start, buffer.generation);
+        buffer.read(range, &mut self.values)
     }
 }
 
 pub(super) struct Values<'a, T> {
-    tape: &'a Tape<T>,
+    buffer: &'a SpillableBuffer<T>,
     range: Range<u64>,
     reader: Reader<T>,
 }
@@ -263,7 +293,7 @@ impl<T: Pod> Iterator for Values<'_, T> {
     #[inline(always)]
     fn next(&mut self) -> Option<Result<T>> {
         let index = self.range.next()?;
-        Some(self.reader.get(self.tape, index))
+        Some(self.reader.get(self.buffer, index))
     }
 }
 
