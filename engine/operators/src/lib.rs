@@ -12,6 +12,7 @@ mod fold;
 mod foreign;
 mod function;
 mod hash;
+pub mod join;
 mod key;
 mod ordinal;
 mod percentile;

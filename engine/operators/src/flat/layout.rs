@@ -166,6 +166,11 @@ impl Layout {
         })
     }
 
+    /// [`flatten_arrays`](Self::flatten_arrays) for the columns of a batch.
+    pub fn flatten_batch(&self, batch: &RecordBatch) -> Result<FlatBatch> {
+        self.flatten_arrays(batch.columns(), batch.num_rows())
+    }
+
     /// Makes a batch of a copy of the first columns of `source`.
     pub fn restore_copy(&self, source: &impl Columns) -> Result<RecordBatch> {
         let mut table = Table::new(self.output.fields().len());

@@ -12,6 +12,7 @@ mod codec;
 mod column;
 mod gather;
 mod layout;
+mod merge;
 mod page;
 mod table;
 mod weight;
