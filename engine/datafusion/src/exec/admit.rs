@@ -22,13 +22,15 @@ use tokio::sync::{OnceCell, watch};
 use super::job::Running;
 use super::lease::{Admitted, Assignment, Leases, Runs, Seat, runtime_of};
 use super::shared::{Rendezvous, SharedStates};
-use super::{Expression, Plan, schedule};
+use super::{Expression, JoinExec, Plan, schedule};
 use crate::host;
 
 /// The memory that `plan` should be promised.
 pub(crate) fn minimum_bytes(plan: &Plan, runtime: &Runtime) -> usize {
-    let optional = host::shares(plan, runtime).map(|share| share.minimum_bytes());
-    schedule::assign(plan).minimum_bytes() + optional.iter().sum::<usize>()
+    let joins = JoinExec::demands_in(plan).share(runtime.limit_bytes());
+    let optional = host::shares(plan, runtime).into_iter().chain(joins);
+    let optional_bytes: usize = optional.map(|share| share.minimum_bytes()).sum();
+    schedule::assign(plan).minimum_bytes() + optional_bytes
 }
 
 /// Adds a share whose minimum is cut to what is left, so that it never gets a query refused. What
@@ -73,13 +75,19 @@ impl AdmitExec {
 async fn admit(plan: &Plan, context: &TaskContext) -> Result<Admission> {
     let runtime = runtime_of(context)?;
     let mut assignment = schedule::assign(plan);
+    let joins = JoinExec::demands_in(plan);
+    let join_share = joins.share(runtime.limit_bytes());
+    let join_seat = join_share.map(|share| add_optional(&mut assignment, share, &runtime));
     let optional = host::shares(plan, &runtime);
     let seats = optional.map(|share| add_optional(&mut assignment, share, &runtime));
     let mut leases = Leases::admit(&runtime, assignment).await?;
     let pools = seats.map(|seat| leases.release(seat));
     let context = host::enter(context, plan, &runtime, pools)?;
     let pools = leases.downgrade();
-    let config = context.session_config().clone();
+    let mut config = context.session_config().clone();
+    if let Some(seat) = join_seat {
+        config.set_extension(Arc::new(joins.admitted(leases.hand_over(seat))));
+    }
     let config = config.with_extension(Arc::new(Admitted(Mutex::new(leases))));
     let config = config.with_extension(Arc::new(SharedStates::default()));
     let (running, watched) = watch::channel(());

@@ -71,6 +71,14 @@ impl AggregateExec {
         }
     }
 
+    /// The key in output column `at`, if dropping the rows with one of its values would drop the
+    /// groups with that value and change no other.
+    pub(crate) fn key_at(&self, at: usize) -> Option<&Expression> {
+        let keys = &self.grouping.keys;
+        let (key, _) = keys.expr().get(at).filter(|_| keys.is_single())?;
+        Some(key)
+    }
+
     /// Whether groups leave as they end, because the input is in the order of the keys.
     pub(crate) fn streams(&self) -> bool {
         self.properties.emission_type != EmissionType::Final

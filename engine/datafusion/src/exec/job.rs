@@ -31,8 +31,8 @@ use tokio::sync::{mpsc, watch};
 use super::lease::{Demand, Lease, Leases, Seat};
 use super::shared::{Shared, SharedSeat, SharedStates};
 use super::{
-    AggregateExec, Plan, RecursiveExec, SortExec, TotalsExec, UnionExec, WindowExec, from_host,
-    to_host,
+    AggregateExec, JoinExec, Plan, RecursiveExec, SortExec, TotalsExec, UnionExec, WindowExec,
+    from_host, to_host,
 };
 
 /// With room for only one, a job would often wait for its consumer to be given a core.
@@ -100,6 +100,7 @@ pub(super) fn as_stage(plan: &Plan) -> Option<&dyn Stage> {
         of::<WindowExec>,
         of::<TotalsExec>,
         of::<AggregateExec>,
+        of::<JoinExec>,
         of::<UnionExec>,
         of::<RecursiveExec>,
     ];
@@ -148,6 +149,10 @@ pub(super) struct Job {
 }
 
 impl Job {
+    pub(super) fn context(&self) -> &TaskContext {
+        &self.context
+    }
+
     pub(super) fn pool(&self, seat: Seat) -> &Pool {
         &self.lease(seat).pool
     }

@@ -136,7 +136,12 @@ impl Leases {
 
     /// Gives up a pool that was admitted to run once.
     pub(super) fn release(&mut self, seat: Seat) -> Pool {
-        Arc::unwrap_or_clone(self.0.remove(&seat).expect("it was admitted").pool)
+        Arc::unwrap_or_clone(self.hand_over(seat))
+    }
+
+    /// Gives up a pool, which the handles from [`downgrade`](Self::downgrade) can still reach.
+    pub(super) fn hand_over(&mut self, seat: Seat) -> Arc<Pool> {
+        self.0.remove(&seat).expect("it was admitted").pool
     }
 
     /// Handles that do not keep the pools open.

@@ -124,6 +124,7 @@ mod function;
 mod grouping;
 mod growth;
 mod job;
+mod join;
 mod lease;
 mod meter;
 mod operands;
@@ -153,6 +154,9 @@ pub(crate) use canonical::{canonical, canonical_udf, is_ordered_by_bits, without
 pub(crate) use fallback::FallbackExec;
 pub(crate) use grouping::Grouping;
 pub(crate) use growth::can_grow;
+pub(crate) use join::{
+    JoinCondition, JoinExec, JoinKey, JoinSpec, RuntimeFilter, SIDES, paired_schema,
+};
 pub(crate) use operands::{columns_read, renumber};
 pub(crate) use recursive::RecursiveExec;
 pub(crate) use slice::SliceExec;

@@ -1,12 +1,10 @@
 //! Brings DataFusion's own operators under the runtime.
 //!
 //! Their reservations draw on the budget (`memory`) and their spill files are blocks (`spill`).
-//! Hash joins and aggregates, whose tables cannot be evicted, run `piecewise` when their input
-//! does not fit. Batches get fewer rows as the rows get wider (`batch_size`).
+//! Batches get fewer rows as the rows get wider (`batch_size`).
 
 mod batch_size;
 mod memory;
-mod piecewise;
 mod spill;
 
 use std::sync::Arc;
@@ -19,7 +17,6 @@ use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionStateBuilder, TaskContext};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::prelude::SessionConfig;
@@ -28,7 +25,6 @@ use spillring::{Pool, Runtime, Share};
 use crate::exec::{Plan, UnionExec};
 use crate::scan::{BoundedScans, ParquetScanExec};
 use memory::{BudgetPool, FLOOR_BYTES};
-use piecewise::{PiecewiseExec, PiecewiseJoins};
 use spill::{BLOCK_BYTES, SpillFiles};
 
 /// The weight of a share that could use any amount of memory. A sort's is the same.
@@ -64,13 +60,6 @@ pub(crate) fn install(
         .iter()
         .any(|rule| rule.name() == BoundedScans { limit_bytes }.name())
     {
-        let ensure = rules
-            .iter()
-            .position(|rule| rule.name() == EnsureRequirements::new().name());
-        rules.insert(
-            ensure.unwrap_or(0),
-            Arc::new(PiecewiseJoins { limit_bytes }),
-        );
         rules.insert(0, Arc::new(BoundedScans { limit_bytes }));
     }
     Ok(builder)
@@ -87,11 +76,7 @@ pub(crate) fn shares(plan: &Plan, runtime: &Runtime) -> [Share; 2] {
     let operators = Share::named("scans, joins and aggregates")
         .at_least(working_bytes.min(limit_bytes / 4))
         .expecting(INSATIABLE_BYTES)
-        .at_most(if needs.builds_tables {
-            usize::MAX
-        } else {
-            working_bytes + FLOOR_BYTES
-        });
+        .at_most(working_bytes + FLOOR_BYTES);
     let files = Share::named("spill files")
         .at_least(((2 + needs.spillers) * BLOCK_BYTES).min(limit_bytes / 16))
         .expecting(INSATIABLE_BYTES / 4)
@@ -129,7 +114,6 @@ struct Needs {
     scan_bytes: usize,
     /// Partitions of operators that work in less memory by spilling.
     spillers: usize,
-    builds_tables: bool,
 }
 
 impl Needs {
@@ -137,9 +121,7 @@ impl Needs {
         if let Some(scan) = plan.downcast_ref::<ParquetScanExec>() {
             self.scan_bytes += scan.held_bytes();
         }
-        let builds_table = plan.is::<PiecewiseExec>();
-        self.builds_tables |= builds_table;
-        if builds_table || plan.is::<RepartitionExec>() {
+        if plan.is::<RepartitionExec>() {
             self.spillers += plan.output_partitioning().partition_count();
         }
         let (before_bytes, mut most_bytes) = (self.scan_bytes, 0);

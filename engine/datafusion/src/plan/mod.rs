@@ -3,10 +3,11 @@
 //! A query passes through these steps, around DataFusion's own:
 //! 1. [`frames`], before type coercion, keeps frames from being refused or changed by it.
 //! 2. [`disclose`] makes the logical facts of each window call visible in the physical plan.
-//! 3. [`windows`], the first physical rule, chooses an operator and an order for each window.
-//! 4. [`unions`] and [`aggregates`] replace DataFusion's before it places any exchange.
-//! 5. [`sorts`] replaces its sorts, once it has decided where they go.
-//! 6. [`buffers`], the last, replaces whatever else holds rows, and puts admission at the root.
+//! 3. [`joins`], the first physical rule, orders the joins and chooses a method for each.
+//! 4. [`windows`] chooses an operator and an order for each window.
+//! 5. [`unions`] and [`aggregates`] replace DataFusion's before it places any exchange.
+//! 6. [`sorts`] replaces its sorts, once it has decided where they go.
+//! 7. [`buffers`], the last, replaces whatever else holds rows, and puts admission at the root.
 //!
 //! They wrap or extend what the context already has, so a host's own planner and rules still apply.
 
@@ -16,6 +17,7 @@ mod defaults;
 mod disclose;
 mod fallback;
 mod frames;
+mod joins;
 mod order;
 mod rescan;
 mod sorts;
@@ -64,6 +66,8 @@ pub(crate) fn install(state: SessionState, runtime: &Runtime) -> SessionStateBui
     rules.insert(after, Arc::new(aggregates::PlanAggregates));
     rules.insert(after, Arc::new(unions::PlanUnions));
     rules.insert(0, Arc::new(windows::PlanWindows));
+    rules.insert(0, Arc::new(joins::PlanJoins));
+    rules.push(Arc::new(joins::PlanRuntimeFilters));
     rules.push(Arc::new(sorts::PlanSorts));
     rules.push(Arc::new(buffers::BoundBuffers));
 
@@ -100,12 +104,12 @@ impl QueryPlanner for Planner {
             return self.inner.create_physical_plan(&plan, session).await;
         };
         let mut state = state.clone();
+        let optimizer = &mut state.config_mut().options_mut().optimizer;
         // Only a user's window function is left to DataFusion, which would put an exchange below it.
-        state
-            .config_mut()
-            .options_mut()
-            .optimizer
-            .repartition_windows = false;
+        optimizer.repartition_windows = false;
+        // Our joins are made from DataFusion's hash, nested-loop and cross joins.
+        optimizer.prefer_hash_join = true;
+        optimizer.enable_piecewise_merge_join = false;
         let affordable = (self.runtime.limit_bytes() / PARTITION_BYTES).max(1);
         let mut partitions = state.config().target_partitions().min(affordable);
         loop {

@@ -6,6 +6,7 @@ use datafusion::common::Result;
 use datafusion::logical_expr::WindowFrameUnits;
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
@@ -54,7 +55,7 @@ fn again(plan: &Plan, columns: &[usize]) -> Result<Option<Plan>> {
             .iter()
             .map(|index| of_input(filter.input(), origin(index)));
         (filter.input(), outputs.collect(), Some(filter.predicate()))
-    } else if exec::is_ours(plan) {
+    } else if exec::is_ours(plan) && matches!(plan.cardinality_effect(), CardinalityEffect::Equal) {
         // Sorts and windows keep every row, so only the columns that they add are out of reach.
         let input = plan.children()[0];
         let kept = input.schema().fields().clone();

@@ -20,7 +20,9 @@ use datafusion::physical_plan::{
     ExecutionPlanProperties, Partitioning, replace_children_if_necessary,
 };
 
-use crate::exec::{self, AggregateExec, Plan, SortExec, SortScope, TotalsExec, is_ordered_by_bits};
+use crate::exec::{
+    self, AggregateExec, JoinExec, Plan, SortExec, SortScope, TotalsExec, is_ordered_by_bits,
+};
 
 #[derive(Debug)]
 pub(super) struct PlanSorts;
@@ -77,7 +79,7 @@ impl PlanSorts {
             _ if plan.is::<CoalescePartitionsExec>() && reader == Reader::Sort => reader,
             _ if plan.is::<CoalescePartitionsExec>() => Reader::Gather,
             _ if plan.downcast_ref().is_some_and(SortExec::sorts_all) => Reader::Sort,
-            _ if plan.is::<TotalsExec>() || plan.is::<AggregateExec>() => Reader::Sort,
+            _ if plan.is::<TotalsExec>() || reads_all_partitions(&plan) => Reader::Sort,
             _ if is_round_robin(&plan) && reader == Reader::Sort => reader,
             _ => Reader::Parallel,
         };
@@ -96,7 +98,7 @@ impl PlanSorts {
         if is_idle {
             return Ok(children.swap_remove(0));
         }
-        if plan.downcast_ref().is_some_and(SortExec::sorts_all) || plan.is::<AggregateExec>() {
+        if plan.downcast_ref().is_some_and(SortExec::sorts_all) || reads_all_partitions(&plan) {
             children = children.into_iter().map(ready_for_sort).collect();
         }
         replace_children_if_necessary(plan, children)
@@ -152,6 +154,10 @@ fn ready_for_sort(input: Plan) -> Plan {
     } else {
         input
     }
+}
+
+fn reads_all_partitions(plan: &Plan) -> bool {
+    plan.is::<AggregateExec>() || plan.is::<JoinExec>()
 }
 
 fn is_exchanged(plan: &Plan) -> bool {

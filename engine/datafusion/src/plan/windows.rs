@@ -1,4 +1,4 @@
-//! The first physical rule: gives each window its operator, and the sort that it needs.
+//! Gives each window its operator, and the sort that it needs.
 
 use std::sync::Arc;
 

@@ -4,6 +4,7 @@
 //! to another process that has the same functions.
 
 mod arithmetic;
+pub(crate) mod asof;
 mod operand_types;
 mod size;
 mod subquery;
@@ -16,7 +17,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 
 use self::arithmetic::CheckArithmetic;
 pub(crate) use self::size::{QUERY_DEPTH, check_size};
@@ -35,12 +36,19 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     analyzers.insert(0, Arc::new(operand_types::ChooseOperandTypes));
 
     let optimizers = &mut builder.optimizer().get_or_insert_default().rules;
+    let is_replaced = |rule: &&mut Arc<dyn OptimizerRule + Send + Sync>| {
+        rule.name() == asof::EliminateOtherOuterJoins.name()
+    };
+    for rule in optimizers.iter_mut().filter(is_replaced) {
+        *rule = Arc::new(asof::EliminateOtherOuterJoins);
+    }
     optimizers.insert(0, Arc::new(CheckArithmetic::OfConstants));
     optimizers.push(Arc::new(CheckArithmetic::Everywhere));
 
     let functions = builder.scalar_functions().get_or_insert_default();
     functions.extend(arithmetic::functions());
     functions.push(crate::window_clause::function());
+    functions.push(asof::function());
     builder
 }
 

@@ -17,6 +17,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::filter::batch_filter;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::projection::{ProjectionExec, all_alias_free_columns};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -47,6 +48,8 @@ pub(crate) struct ParquetScanExec {
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     run: Mutex<Run>,
+    /// Predicates that rows may be dropped by, but need not be.
+    runtime_filters: Vec<Arc<dyn PhysicalExpr>>,
 }
 
 /// What the session that plans a scan has to run it with.
@@ -119,12 +122,21 @@ impl ParquetScanExec {
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             metrics: ExecutionPlanMetricsSet::new(),
             run: Mutex::default(),
+            runtime_filters: Vec::new(),
         }
     }
 
     /// The memory that it expects to reserve with all its readers open.
     pub(crate) fn held_bytes(&self) -> usize {
         self.reader_bytes * self.partitions()
+    }
+
+    /// The same scan, which also drops the rows that fail a predicate over its output.
+    pub(crate) fn with_runtime_filter(&self, predicate: Arc<dyn PhysicalExpr>) -> Self {
+        let mut scan = self.copy();
+        scan.statistics = Arc::new(Statistics::clone(&self.statistics).to_inexact());
+        scan.runtime_filters.push(predicate);
+        scan
     }
 
     /// The same scan, not yet started.
@@ -135,6 +147,7 @@ impl ParquetScanExec {
             properties: Arc::clone(&self.properties),
             metrics: ExecutionPlanMetricsSet::new(),
             run: Mutex::default(),
+            runtime_filters: self.runtime_filters.clone(),
             ..*self
         }
     }
@@ -204,7 +217,7 @@ impl ExecutionPlan for ParquetScanExec {
         &self,
         projection: &ProjectionExec,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        if !all_alias_free_columns(projection.expr()) {
+        if !all_alias_free_columns(projection.expr()) || !self.runtime_filters.is_empty() {
             return Ok(None);
         }
         let schema = projection.schema();
@@ -251,6 +264,10 @@ impl ExecutionPlan for ParquetScanExec {
             let mine = (partition..groups.len()).step_by(self.partitions());
             reader.read(mine.map(move |index| groups[index].clone()))
         };
+        for predicate in self.runtime_filters.iter().cloned() {
+            let filtered = batches.map(move |batch| batch_filter(&batch?, &predicate));
+            batches = filtered.boxed();
+        }
 
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let measured = stream::poll_fn(move |cx| {

@@ -9,6 +9,7 @@
 //! Each step checks the [`limits`] on what it makes. Corrections that need only the logical plan are
 //! in [`crate::rewrite`].
 
+mod asof;
 mod build;
 mod clauses;
 mod column_names;
@@ -86,6 +87,7 @@ fn rewrite(state: &SessionState, statement: &mut Statement) -> Result<()> {
     pass::run(statement, &mut function_names::Rename { state })?;
     pass::run(statement, &mut window_calls::CarryClauses)?;
     pass::run(statement, &mut clauses::Translate)?;
+    pass::run(statement, &mut asof::Split)?;
     pass::run(statement, &mut rows::CompareByColumn)?;
     timestamps::correct(statement)?;
     pass::run(statement, &mut refuse::Ignored { state })?;
@@ -104,5 +106,5 @@ async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalP
         }
     };
     check_size(&plan)?;
-    set_operations::count_duplicates(plan)
+    set_operations::count_duplicates(asof::combine(plan)?)
 }

@@ -247,7 +247,6 @@ impl Pass for Unsupported {
             JoinOperator::CrossJoin(_)
             | JoinOperator::CrossApply
             | JoinOperator::OuterApply
-            | JoinOperator::AsOf { .. }
             | JoinOperator::StraightJoin(_)
             | JoinOperator::ArrayJoin
             | JoinOperator::LeftArrayJoin

@@ -222,11 +222,6 @@ impl Partitioner {
         Ok(())
     }
 
-    /// The pages made so far, without the rows that are still in the buffer.
-    pub fn partitions(&mut self) -> &mut [Partition] {
-        &mut self.partitions
-    }
-
     pub fn finish(mut self) -> Result<Vec<Partition>> {
         self.flush()?;
         Ok(self.partitions)

@@ -44,7 +44,7 @@ async fn a_join_that_fits_is_not_divided() {
 }
 
 #[tokio::test]
-async fn one_key_with_more_rows_than_fit_joins_in_chunks() {
+async fn one_key_with_more_rows_than_fit_joins_in_blocks() {
     let hot = (0..4000).map(|row| Some(if row % 100 == 0 { row } else { 7 }));
     let twins = Twins::new(4 * MIB, 1).with("a", hot, 1000).with(
         "b",
@@ -58,7 +58,7 @@ async fn one_key_with_more_rows_than_fit_joins_in_chunks() {
 }
 
 #[tokio::test]
-async fn not_in_sees_a_null_from_every_chunk() {
+async fn not_in_sees_a_null_anywhere_in_its_list() {
     let twins = Twins::new(4 * MIB, 2)
         .with("a", random_keys(5, 5000, 9000), 1000)
         .with("b", random_keys(6, 3000, 9000), 1);
@@ -66,7 +66,7 @@ async fn not_in_sees_a_null_from_every_chunk() {
         let sql = format!(
             "select count(*), sum(id), max(s) from a where k not in (select k from b where {others})"
         );
-        assert!(pieces(&twins.agree(&sql).await) > 0, "{sql}");
+        twins.agree(&sql).await;
     }
 }
 

@@ -90,9 +90,11 @@ fn lines(batches: &[RecordBatch]) -> Vec<String> {
     lines
 }
 
-/// How many pieces the plan's joins and aggregates have written.
+/// How many partitions the plan's joins have stored.
 fn pieces(plan: &Arc<dyn ExecutionPlan>) -> usize {
-    let metrics = plan.metrics().filter(|_| plan.name() == "PiecewiseExec");
+    let metrics = plan
+        .metrics()
+        .filter(|_| plan.name() == "SpillringJoinExec");
     let own = metrics
         .and_then(|metrics| metrics.spill_count())
         .unwrap_or(0);

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod damage;
+mod joins;
 mod planning;
 mod values;
 mod writers;

@@ -1,5 +1,6 @@
 //! The corrections to DataFusion's SQL.
 
+mod joins;
 mod limits;
 mod subqueries;
 mod syntax;

@@ -1,0 +1,154 @@
+//! Divides a join's conjuncts into keys, inequalities to sort by, and a filter.
+//!
+//! A join sorts if it has an inequality and no key, or if hashing could meet far more pairs than it
+//! yields: under two inequalities, or under one where only the existence of a match matters.
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::conjunction_opt;
+use datafusion::physical_expr::expressions::{BinaryExpr, Column};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use spillring_operators::join::{Inequality, JoinKind, Side};
+
+use super::band;
+use crate::exec::{Expression, JoinCondition, JoinKey, column, columns_read, paired_schema};
+
+/// `expression` with each column replaced by what `source` gives for its index.
+pub(super) fn substitute(
+    expression: &Expression,
+    source: impl Fn(usize) -> Expression,
+) -> Result<Expression> {
+    let replaced = expression.clone().transform_up(|node| {
+        Ok(match node.downcast_ref::<Column>() {
+            Some(column) => Transformed::yes(source(column.index())),
+            None => Transformed::no(node),
+        })
+    });
+    Ok(replaced?.data)
+}
+
+/// An inequality that the join could sort by.
+struct Candidate {
+    operands: [Expression; 2],
+    inequality: Inequality,
+    /// The conjunct that it is equivalent to. `None` if it only follows from one.
+    conjunct: Option<usize>,
+}
+
+impl Candidate {
+    fn bounds_left_from_above(&self) -> bool {
+        matches!(self.inequality, Inequality::Less | Inequality::LessOrEqual)
+    }
+}
+
+/// `conjuncts` read the left columns and then the right ones.
+pub(super) fn analyze(
+    kind: JoinKind,
+    conjuncts: Vec<Expression>,
+    schemas: [&Schema; 2],
+) -> Result<JoinCondition> {
+    let paired = paired_schema(schemas[0], schemas[1]);
+    let (mut keys, mut others, mut candidates) = (Vec::new(), Vec::new(), Vec::new());
+    for conjunct in conjuncts {
+        match comparison(&conjunct, schemas)? {
+            Some((operands, operator @ (Operator::Eq | Operator::IsNotDistinctFrom))) => {
+                let nulls_equal = operator != Operator::Eq;
+                keys.push(JoinKey {
+                    operands,
+                    nulls_equal,
+                });
+                continue;
+            }
+            direct => candidates.extend(candidate(direct, Some(others.len()))),
+        }
+        for implied in band::implied(&conjunct, &paired)? {
+            candidates.extend(candidate(comparison(&implied, schemas)?, None));
+        }
+        others.push(Some(conjunct));
+    }
+
+    let yields_pairs = matches!(kind, JoinKind::Inner | JoinKind::Outer(_) | JoinKind::Full);
+    if yields_pairs && !keys.is_empty() && candidates.len() < 2 {
+        candidates.clear();
+    }
+    let mut inequalities = Vec::new();
+    for chosen in choose(&candidates) {
+        inequalities.push((chosen.operands.clone(), chosen.inequality));
+        if let Some(conjunct) = chosen.conjunct {
+            others[conjunct] = None;
+        }
+    }
+    Ok(JoinCondition {
+        keys,
+        inequalities,
+        filter: conjunction_opt(others.into_iter().flatten()),
+    })
+}
+
+/// The two that promise the fewest pairs: bounds in opposite directions, best of all on one value.
+fn choose(candidates: &[Candidate]) -> Vec<&Candidate> {
+    let pairs =
+        (0..candidates.len()).flat_map(|b| (0..b).map(move |a| [&candidates[a], &candidates[b]]));
+    let best = pairs.min_by_key(|[a, b]| {
+        let is_band = a.operands.iter().zip(&b.operands).any(|(a, b)| a == b);
+        (
+            a.bounds_left_from_above() == b.bounds_left_from_above(),
+            !is_band,
+        )
+    });
+    best.map_or_else(|| candidates.iter().collect(), Vec::from)
+}
+
+fn candidate(
+    comparison: Option<([Expression; 2], Operator)>,
+    conjunct: Option<usize>,
+) -> Option<Candidate> {
+    let (operands, operator) = comparison?;
+    let inequality = match operator {
+        Operator::Lt => Inequality::Less,
+        Operator::LtEq => Inequality::LessOrEqual,
+        Operator::Gt => Inequality::Greater,
+        Operator::GtEq => Inequality::GreaterOrEqual,
+        _ => return None,
+    };
+    Some(Candidate {
+        operands,
+        inequality,
+        conjunct,
+    })
+}
+
+/// Reads a conjunct as `left OPERATOR right`, with each operand over its own input.
+fn comparison(
+    conjunct: &Expression,
+    schemas: [&Schema; 2],
+) -> Result<Option<([Expression; 2], Operator)>> {
+    let Some(binary) = conjunct
+        .downcast_ref::<BinaryExpr>()
+        .filter(|_| !is_volatile(conjunct))
+    else {
+        return Ok(None);
+    };
+    let width = schemas[0].fields().len();
+    let side_of = |operand: &Expression| {
+        let reads = columns_read([operand]);
+        match (*reads.first()? < width, *reads.last()? < width) {
+            (true, true) => Some(Side::Left),
+            (false, false) => Some(Side::Right),
+            _ => None,
+        }
+    };
+    let (a, b) = (binary.left(), binary.right());
+    let (left, right, operator) = match (side_of(a), side_of(b), binary.op().swap()) {
+        (Some(Side::Left), Some(Side::Right), _) => (a, b, *binary.op()),
+        (Some(Side::Right), Some(Side::Left), Some(swapped)) => (b, a, swapped),
+        _ => return Ok(None),
+    };
+    let right = substitute(right, |at| column(schemas[1], at - width))?;
+    let is_comparable = left
+        .data_type(schemas[0])?
+        .equals_datatype(&right.data_type(schemas[1])?);
+    Ok(is_comparable.then(|| ([left.clone(), right], operator)))
+}
