@@ -17,8 +17,8 @@ use prost::Message;
 
 use crate::attempt;
 use crate::exec::{FragmentExec, Plan};
-use crate::executor::Host;
 use crate::fragment::Fragment;
+use crate::runner::FragmentRunner;
 
 /// No protocol buffer starts with a zero byte.
 const MAGIC: &[u8] = b"\0spillring";
@@ -39,15 +39,18 @@ struct Wire {
 #[derive(Debug)]
 pub(crate) struct Codec {
     inner: Arc<dyn PhysicalExtensionCodec>,
-    host: Option<Arc<Host>>,
+    runner: Option<Arc<FragmentRunner>>,
 }
 
 impl Codec {
-    pub fn install(slot: &mut Option<Arc<dyn PhysicalExtensionCodec>>, host: Option<Arc<Host>>) {
+    pub fn install(
+        slot: &mut Option<Arc<dyn PhysicalExtensionCodec>>,
+        runner: Option<Arc<FragmentRunner>>,
+    ) {
         let inner = slot
             .take()
             .unwrap_or_else(|| Arc::new(BallistaPhysicalExtensionCodec::default()));
-        *slot = Some(Arc::new(Self { inner, host }));
+        *slot = Some(Arc::new(Self { inner, runner }));
     }
 }
 
@@ -87,7 +90,7 @@ impl PhysicalExtensionCodec for Codec {
     ) -> Result<Plan> {
         let (Some(bytes), [input]) = (buf.strip_prefix(MAGIC), inputs) else {
             let plan = self.inner.try_decode(buf, inputs, context, converter)?;
-            return Ok(if self.host.is_some() {
+            return Ok(if self.runner.is_some() {
                 attempt::guard(plan)
             } else {
                 plan
@@ -108,7 +111,7 @@ impl PhysicalExtensionCodec for Codec {
         };
         let schema = Arc::new(Schema::try_from(&wire.schema)?);
         Ok(Arc::new(
-            FragmentExec::new(fragment, input.clone(), schema).on(self.host.clone()),
+            FragmentExec::new(fragment, input.clone(), schema).on(self.runner.clone()),
         ))
     }
 

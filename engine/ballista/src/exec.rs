@@ -18,8 +18,8 @@ use datafusion::physical_plan::{
     InputDistributionRequirements, PhysicalExpr, PlanProperties,
 };
 
-use crate::executor::Host;
 use crate::fragment::{Fragment, holds_floats, position_of};
+use crate::runner::{FragmentRunner, Input};
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 
@@ -32,7 +32,7 @@ pub(crate) struct FragmentExec {
     /// Matters only while the scheduler plans, and so does not cross the wire.
     distribution: Distribution,
     /// Present in an executor.
-    host: Option<Arc<Host>>,
+    runner: Option<Arc<FragmentRunner>>,
     properties: Arc<PlanProperties>,
 }
 
@@ -66,7 +66,7 @@ impl FragmentExec {
             input,
             metrics: ExecutionPlanMetricsSet::new(),
             distribution: Distribution::UnspecifiedDistribution,
-            host: None,
+            runner: None,
             properties: Arc::new(properties),
         }
     }
@@ -78,9 +78,14 @@ impl FragmentExec {
         }
     }
 
-    pub fn on(self, host: Option<Arc<Host>>) -> Self {
-        Self { host, ..self }
+    pub fn on(self, runner: Option<Arc<FragmentRunner>>) -> Self {
+        Self { runner, ..self }
     }
+}
+
+fn count_fragments(plan: &Plan) -> usize {
+    let below: usize = plan.children().into_iter().map(count_fragments).sum();
+    usize::from(plan.is::<FragmentExec>()) + below
 }
 
 impl DisplayAs for FragmentExec {
@@ -122,7 +127,7 @@ impl ExecutionPlan for FragmentExec {
         Ok(Arc::new(
             rebuilt
                 .requiring(self.distribution.clone())
-                .on(self.host.clone()),
+                .on(self.runner.clone()),
         ))
     }
 
@@ -131,13 +136,15 @@ impl ExecutionPlan for FragmentExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        match &self.host {
-            Some(host) => host.run(self.clone(), partition, context),
-            None => exec_err!(
+        let Some(runner) = &self.runner else {
+            return exec_err!(
                 "only an executor that spillring has configured can run {}",
                 self.fragment
-            ),
-        }
+            );
+        };
+        runner.check_room(1 + count_fragments(&self.input))?;
+        let input = Input::new(self.input.clone(), partition, context);
+        Ok(runner.run(self.fragment.clone(), input, self.schema(), &self.metrics))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

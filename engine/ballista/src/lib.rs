@@ -26,6 +26,7 @@ mod codec;
 mod exec;
 mod executor;
 mod fragment;
+mod runner;
 mod scheduler;
 mod settings;
 
