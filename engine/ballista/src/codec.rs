@@ -3,54 +3,39 @@
 use std::sync::Arc;
 
 use ballista_core::serde::BallistaPhysicalExtensionCodec;
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion_proto::logical_plan::DefaultLogicalExtensionCodec;
-use datafusion_proto::logical_plan::from_proto::{parse_exprs, parse_sorts};
-use datafusion_proto::logical_plan::to_proto::{serialize_exprs, serialize_sorts};
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
-use datafusion_proto::protobuf;
-use prost::Message;
 
-use crate::attempt;
 use crate::exec::{FragmentExec, Plan};
-use crate::fragment::Fragment;
 use crate::runner::FragmentRunner;
+use crate::shuffle::{self, Address};
+use crate::wire;
 
 /// No protocol buffer starts with a zero byte.
 const MAGIC: &[u8] = b"\0spillring";
 
-/// A window if it has calls, and otherwise a sort.
-#[derive(Message)]
-struct Wire {
-    #[prost(message, required, tag = "1")]
-    schema: protobuf::Schema,
-    #[prost(message, repeated, tag = "2")]
-    calls: Vec<protobuf::LogicalExprNode>,
-    #[prost(message, repeated, tag = "3")]
-    keys: Vec<protobuf::SortExprNode>,
-    #[prost(uint64, optional, tag = "4")]
-    fetch: Option<u64>,
+/// What the plans that an executor decodes run on.
+#[derive(Debug)]
+pub(crate) struct Executor {
+    pub runner: Arc<FragmentRunner>,
+    pub address: Address,
 }
 
 #[derive(Debug)]
 pub(crate) struct Codec {
     inner: Arc<dyn PhysicalExtensionCodec>,
-    runner: Option<Arc<FragmentRunner>>,
+    /// `None` in the scheduler.
+    executor: Option<Executor>,
 }
 
 impl Codec {
-    pub fn install(
-        slot: &mut Option<Arc<dyn PhysicalExtensionCodec>>,
-        runner: Option<Arc<FragmentRunner>>,
-    ) {
+    pub fn install(slot: &mut Option<Arc<dyn PhysicalExtensionCodec>>, executor: Option<Executor>) {
         let inner = slot
             .take()
             .unwrap_or_else(|| Arc::new(BallistaPhysicalExtensionCodec::default()));
-        *slot = Some(Arc::new(Self { inner, runner }));
+        *slot = Some(Arc::new(Self { inner, executor }));
     }
 }
 
@@ -64,20 +49,7 @@ impl PhysicalExtensionCodec for Codec {
         let Some(exec) = node.downcast_ref::<FragmentExec>() else {
             return self.inner.try_encode(node, buf, converter);
         };
-        let mut wire = Wire {
-            schema: exec.schema().as_ref().try_into()?,
-            ..Wire::default()
-        };
-        match &exec.fragment {
-            Fragment::Window { calls } => {
-                wire.calls = serialize_exprs(calls, &DefaultLogicalExtensionCodec {})?
-            }
-            Fragment::Sort { keys, fetch } => {
-                wire.keys = serialize_sorts(keys, &DefaultLogicalExtensionCodec {})?;
-                wire.fetch = fetch.map(|rows| rows as u64);
-            }
-        }
-        buf.extend([MAGIC, &wire.encode_to_vec()].concat());
+        buf.extend([MAGIC, &wire::encode(exec)?].concat());
         Ok(())
     }
 
@@ -88,31 +60,15 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Plan> {
-        let (Some(bytes), [input]) = (buf.strip_prefix(MAGIC), inputs) else {
+        let Some(bytes) = buf.strip_prefix(MAGIC) else {
             let plan = self.inner.try_decode(buf, inputs, context, converter)?;
-            return Ok(if self.runner.is_some() {
-                attempt::guard(plan)
-            } else {
-                plan
-            });
+            return match &self.executor {
+                Some(executor) => shuffle::adopt(plan, &executor.address),
+                None => Ok(plan),
+            };
         };
-        let wire = Wire::decode(bytes)
-            .map_err(|cause| internal_datafusion_err!("a fragment is damaged: {cause}"))?;
-        let fragment = if wire.calls.is_empty() {
-            let keys = parse_sorts(&wire.keys, context, &DefaultLogicalExtensionCodec {})?;
-            Fragment::Sort {
-                keys,
-                fetch: wire.fetch.map(|rows| rows as usize),
-            }
-        } else {
-            Fragment::Window {
-                calls: parse_exprs(&wire.calls, context, &DefaultLogicalExtensionCodec {})?,
-            }
-        };
-        let schema = Arc::new(Schema::try_from(&wire.schema)?);
-        Ok(Arc::new(
-            FragmentExec::new(fragment, input.clone(), schema).on(self.runner.clone()),
-        ))
+        let runner = self.executor.as_ref().map(|own| own.runner.clone());
+        Ok(Arc::new(wire::decode(bytes, inputs, context)?.on(runner)))
     }
 
     fn try_encode_udf(&self, function: &ScalarUDF, buf: &mut Vec<u8>) -> Result<()> {

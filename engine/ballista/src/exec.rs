@@ -11,33 +11,42 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::SortExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalSortExpr};
-use datafusion::physical_plan::execution_plan::EmissionType;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties,
-    InputDistributionRequirements, PhysicalExpr, PlanProperties,
+    InputDistributionRequirements, Partitioning, PhysicalExpr, PlanProperties,
 };
 
 use crate::fragment::{Fragment, holds_floats, position_of};
-use crate::runner::{FragmentRunner, Input};
+use crate::input::Input;
+use crate::runner::FragmentRunner;
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 
-/// Runs its fragment on each partition of its input.
+/// Runs its fragment on each partition of its inputs.
 #[derive(Clone, Debug)]
 pub(crate) struct FragmentExec {
     pub fragment: Fragment,
-    pub input: Plan,
-    pub metrics: ExecutionPlanMetricsSet,
+    pub schema: SchemaRef,
+    /// The input that has one partition, which every task reads.
+    pub broadcast: Option<usize>,
+    inputs: Vec<Plan>,
+    metrics: ExecutionPlanMetricsSet,
     /// Matters only while the scheduler plans, and so does not cross the wire.
-    distribution: Distribution,
+    distribution: InputDistributionRequirements,
     /// Present in an executor.
     runner: Option<Arc<FragmentRunner>>,
     properties: Arc<PlanProperties>,
 }
 
 impl FragmentExec {
-    pub fn new(fragment: Fragment, input: Plan, schema: SchemaRef) -> Self {
+    pub fn new(
+        fragment: Fragment,
+        inputs: Vec<Plan>,
+        broadcast: Option<usize>,
+        schema: SchemaRef,
+    ) -> Self {
         let mut known = EquivalenceProperties::new(schema.clone());
         if let Fragment::Sort { keys, .. } = &fragment {
             let declared = |key: &SortExpr| {
@@ -54,24 +63,31 @@ impl FragmentExec {
             };
             known.add_ordering(keys.iter().map_while(declared));
         }
-        let partitioning = input.output_partitioning().clone();
+        let divided = inputs[usize::from(broadcast == Some(0))].output_partitioning();
+        let partitioning = match fragment {
+            Fragment::Window { .. } | Fragment::Sort { .. } => divided.clone(),
+            _ => Partitioning::UnknownPartitioning(divided.partition_count()),
+        };
+        let any = vec![Distribution::UnspecifiedDistribution; inputs.len()];
         let properties = PlanProperties::new(
             known,
             partitioning,
             EmissionType::Final,
-            input.boundedness(),
+            Boundedness::Bounded,
         );
         Self {
             fragment,
-            input,
+            schema,
+            broadcast,
+            inputs,
             metrics: ExecutionPlanMetricsSet::new(),
-            distribution: Distribution::UnspecifiedDistribution,
+            distribution: InputDistributionRequirements::new(any),
             runner: None,
             properties: Arc::new(properties),
         }
     }
 
-    pub fn requiring(self, distribution: Distribution) -> Self {
+    pub fn requiring(self, distribution: InputDistributionRequirements) -> Self {
         Self {
             distribution,
             ..self
@@ -83,9 +99,12 @@ impl FragmentExec {
     }
 }
 
-fn count_fragments(plan: &Plan) -> usize {
-    let below: usize = plan.children().into_iter().map(count_fragments).sum();
-    usize::from(plan.is::<FragmentExec>()) + below
+/// The sum of the minimums of the fragments in `plan`.
+fn minimum_bytes(plan: &dyn ExecutionPlan) -> usize {
+    let own = plan.downcast_ref::<FragmentExec>();
+    let below = plan.children().into_iter();
+    let below: usize = below.map(|child| minimum_bytes(child.as_ref())).sum();
+    own.map_or(0, |exec| exec.fragment.minimum_bytes()) + below
 }
 
 impl DisplayAs for FragmentExec {
@@ -104,11 +123,11 @@ impl ExecutionPlan for FragmentExec {
     }
 
     fn children(&self) -> Vec<&Plan> {
-        vec![&self.input]
+        self.inputs.iter().collect()
     }
 
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
-        InputDistributionRequirements::new(vec![self.distribution.clone()])
+        self.distribution.clone()
     }
 
     fn apply_expressions(
@@ -118,10 +137,11 @@ impl ExecutionPlan for FragmentExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
         let rebuilt = Self::new(
             self.fragment.clone(),
-            children.swap_remove(0),
+            children,
+            self.broadcast,
             self.schema(),
         );
         Ok(Arc::new(
@@ -142,9 +162,19 @@ impl ExecutionPlan for FragmentExec {
                 self.fragment
             );
         };
-        runner.check_room(1 + count_fragments(&self.input))?;
-        let input = Input::new(self.input.clone(), partition, context);
-        Ok(runner.run(self.fragment.clone(), input, self.schema(), &self.metrics))
+        runner.check_room(minimum_bytes(self))?;
+        let (mut inputs, mut first_column) = (Vec::new(), 0);
+        for (index, plan) in self.inputs.iter().enumerate() {
+            let partition = if self.broadcast == Some(index) {
+                0
+            } else {
+                partition
+            };
+            inputs.push(Input::new(plan, partition, first_column, context.clone()).into_scan()?);
+            first_column += plan.schema().fields().len();
+        }
+        let plan = self.fragment.over(&inputs)?;
+        Ok(runner.run(plan, &context, self.schema(), &self.metrics, partition))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

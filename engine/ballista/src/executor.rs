@@ -10,11 +10,13 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use spillring::Runtime;
 
-use crate::codec::Codec;
+use crate::codec::{Codec, Executor};
 use crate::runner::FragmentRunner;
 use crate::settings;
+use crate::shuffle::Address;
 
-/// Puts all the task slots of an executor on `runtime`. Set `config.vcores` first.
+/// Puts all the task slots of an executor on `runtime`. Set `config.vcores`, its port and its
+/// external host first.
 ///
 /// Functions, a physical codec and a runtime producer that `config` already has are kept, though DataFusion's
 /// memory pool and spill files become the runtime's.
@@ -61,6 +63,13 @@ pub fn configure_executor(config: &mut ExecutorProcessConfig, runtime: &Runtime)
     let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
     let slots = NonZero::new(config.vcores).map_or_else(cores, NonZero::get);
     let runner = FragmentRunner::new(runtime.clone(), context.state(), slots);
-    Codec::install(&mut config.override_physical_codec, Some(Arc::new(runner)));
+    let executor = Executor {
+        runner: Arc::new(runner),
+        address: Address {
+            host: config.external_host.clone(),
+            port: config.port,
+        },
+    };
+    Codec::install(&mut config.override_physical_codec, Some(executor));
     Ok(())
 }

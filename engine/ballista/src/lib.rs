@@ -1,8 +1,9 @@
 //! One spillring runtime in each Ballista executor.
 //!
-//! Ballista schedules and shuffles as it always does. The scheduler leaves each window and sort as
-//! a *fragment*: the logical operator, to be planned by the executor that runs it, on its own
-//! runtime. Nothing that DataFusion's physical plans lose on the wire is lost that way.
+//! Ballista schedules and shuffles as it always does. The scheduler leaves each window, sort,
+//! aggregate and join as a *fragment*: the logical operator, to be planned by the executor that runs
+//! it, on its own runtime. Nothing that DataFusion's physical plans lose on the wire is lost
+//! that way.
 //!
 //! ```no_run
 //! use std::sync::Arc;
@@ -20,15 +21,19 @@
 
 #![forbid(unsafe_code)]
 
-mod attempt;
 mod client;
 mod codec;
 mod exec;
 mod executor;
 mod fragment;
+mod input;
+mod node;
 mod runner;
 mod scheduler;
 mod settings;
+mod shuffle;
+mod two_phase;
+mod wire;
 
 pub use client::connect;
 pub use executor::configure_executor;

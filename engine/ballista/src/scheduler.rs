@@ -1,37 +1,33 @@
-//! The scheduler's planner: makes a fragment of each window and sort.
+//! The scheduler's planner: makes fragments of a plan's operators, and divides their inputs among tasks.
 
-use std::cmp::Ordering;
-use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use ballista_core::extension::SessionConfigExt;
 use ballista_core::utils::default_session_builder;
 use ballista_scheduler::config::SchedulerConfig;
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchemaRef, Result};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{JoinType, Result};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{
-    Expr, ExprSchemable, Extension, LogicalPlan, SortExpr, UserDefinedLogicalNode,
-    UserDefinedLogicalNodeCore,
+use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
+use datafusion::physical_expr::{PhysicalExpr, create_physical_exprs};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::{
+    Distribution, ExecutionPlanProperties, InputDistributionRequirements, StatisticsArgs,
+    StatisticsContext, replace_children_if_necessary,
 };
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{PhysicalSortExpr, create_physical_exprs};
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{Distribution, ExecutionPlan};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 
 use crate::codec::Codec;
 use crate::exec::{FragmentExec, Plan};
-use crate::fragment::{Fragment, by_position, column_at, holds_floats};
+use crate::fragment::Fragment;
+use crate::node::{Node, into_fragments};
 use crate::settings;
 
-/// Each task keeps this many rows at most for an `ORDER BY` with a `LIMIT` that stays DataFusion's.
-const TOP_K_ROWS: usize = 1000;
-
-/// Makes a scheduler plan windows and sorts for executors that have had [`configure_executor`].
+/// Makes a scheduler plan for executors that have had [`configure_executor`].
 ///
 /// A session builder and a physical codec that `config` already has are kept. The sessions' query
 /// planner is replaced, and Ballista's adaptive planner is switched off.
@@ -62,17 +58,10 @@ impl QueryPlanner for Planner {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Plan> {
-        let plan = plan.clone().transform_up_with_subqueries(|plan| {
-            Ok(match Node::of(&plan)? {
-                Some(node) => Transformed::yes(LogicalPlan::Extension(Extension {
-                    node: Arc::new(node),
-                })),
-                None => Transformed::no(plan),
-            })
-        })?;
+        let plan = plan.clone().transform_up_with_subqueries(into_fragments)?;
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(Self)]);
         let physical = planner.create_physical_plan(&plan.data, session).await?;
-        Ok(physical.transform_up(|plan| Ok(adopt_sort(plan)))?.data)
+        physical.transform_up(store_broadcast).data()
     }
 }
 
@@ -90,149 +79,90 @@ impl ExtensionPlanner for Planner {
         let Some(node) = node.as_any().downcast_ref::<Node>() else {
             return Ok(None);
         };
-        let (schema, props) = (node.input.schema(), session.execution_props());
-        let keys = create_physical_exprs(&node.spread_by, schema, props, planning)?;
-        let distribution = if keys.is_empty() {
-            Distribution::SinglePartition
-        } else {
-            Distribution::KeyPartitioned(keys)
+        let plan = |broadcast| {
+            let schema = node.schema.inner().clone();
+            FragmentExec::new(node.fragment.clone(), inputs.to_vec(), broadcast, schema)
         };
-        let exec = FragmentExec::new(
-            node.fragment.clone(),
-            inputs[0].clone(),
-            node.schema.inner().clone(),
-        );
-        Ok(Some(Arc::new(exec.requiring(distribution))))
-    }
-}
-
-/// Makes a fragment of a sort that DataFusion has added, as for a merge join, if ours gives its order.
-fn adopt_sort(plan: Plan) -> Transformed<Plan> {
-    let Some(sort) = plan
-        .downcast_ref::<SortExec>()
-        .filter(|sort| sort.fetch().is_none())
-    else {
-        return Transformed::no(plan);
-    };
-    let schema = sort.schema();
-    let key = |key: &PhysicalSortExpr| {
-        let index = key.expr.downcast_ref::<Column>()?.index();
-        let sorted = column_at(index).sort(!key.options.descending, key.options.nulls_first);
-        (!holds_floats(schema.field(index).data_type())).then_some(sorted)
-    };
-    let Some(keys) = sort.expr().iter().map(key).collect() else {
-        return Transformed::no(plan);
-    };
-    let fragment = Fragment::Sort { keys, fetch: None };
-    Transformed::yes(Arc::new(FragmentExec::new(
-        fragment,
-        sort.input().clone(),
-        schema,
-    )))
-}
-
-/// A fragment in the logical plan. It is made after the last logical rewrite.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Node {
-    fragment: Fragment,
-    /// Rows that differ in these may go to different tasks.
-    spread_by: Vec<Expr>,
-    input: Arc<LogicalPlan>,
-    schema: DFSchemaRef,
-}
-
-impl Node {
-    fn of(plan: &LogicalPlan) -> Result<Option<Self>> {
-        let is_hashable = |key: &Expr, input: &LogicalPlan| {
-            key.get_type(input.schema())
-                .is_ok_and(|data_type| !holds_floats(&data_type))
+        let Some(spread_by) = &node.spread_by else {
+            return Ok(Some(Arc::new(plan(None))));
         };
-        let (fragment, spread_by, input) = match plan {
-            LogicalPlan::Window(window) => {
-                let (input, calls) = (&window.input, &window.window_expr);
-                let mut keys = calls.first().map(partition_keys).unwrap_or_default();
-                keys.retain(|key| {
-                    is_hashable(key, input)
-                        && calls.iter().all(|call| partition_keys(call).contains(key))
-                });
-                let calls = calls.iter().map(|call| by_position(call, input.schema()));
-                (
-                    Fragment::Window {
-                        calls: calls.collect::<Result<_>>()?,
-                    },
-                    keys,
-                    input,
-                )
-            }
-            LogicalPlan::Sort(sort) => {
-                let input = &sort.input;
-                let is_small = sort.fetch.is_some_and(|rows| rows <= TOP_K_ROWS);
-                if is_small && sort.expr.iter().all(|key| is_hashable(&key.expr, input)) {
-                    return Ok(None);
-                }
-                let key =
-                    |key: &SortExpr| Ok(key.with_expr(by_position(&key.expr, input.schema())?));
-                let keys = sort.expr.iter().map(key).collect::<Result<_>>()?;
-                (
-                    Fragment::Sort {
-                        keys,
-                        fetch: sort.fetch,
-                    },
-                    Vec::new(),
-                    input,
-                )
-            }
-            _ => return Ok(None),
-        };
-        let (input, schema) = (input.clone(), plan.schema().clone());
-        Ok(Some(Self {
-            fragment,
-            spread_by,
-            input,
-            schema,
-        }))
+        let keys = spread_by.iter().zip(&node.inputs).map(|(keys, input)| {
+            create_physical_exprs(keys, input.schema(), session.execution_props(), planning)
+        });
+        let keys = keys.collect::<Result<_>>()?;
+        let broadcast_bytes = session
+            .config()
+            .ballista_config()
+            .broadcast_join_threshold_bytes();
+        let (distribution, broadcast) = distribute(&node.fragment, keys, inputs, broadcast_bytes);
+        Ok(Some(Arc::new(plan(broadcast).requiring(distribution))))
     }
 }
 
-fn partition_keys(call: &Expr) -> Vec<Expr> {
-    match call {
-        Expr::Alias(alias) => partition_keys(&alias.expr),
-        Expr::WindowFunction(call) => call.params.partition_by.clone(),
-        _ => Vec::new(),
+/// How a fragment's inputs are divided among tasks, and the input that every task reads whole.
+fn distribute(
+    fragment: &Fragment,
+    keys: Vec<Vec<Arc<dyn PhysicalExpr>>>,
+    inputs: &[Plan],
+    broadcast_bytes: usize,
+) -> (InputDistributionRequirements, Option<usize>) {
+    let has_keys = !keys[0].is_empty();
+    let candidates = replicable_inputs(fragment).iter();
+    let smallest = candidates.map(|&input| (input, size_bytes(&inputs[input])));
+    let smallest = smallest.min_by_key(|(_, bytes)| *bytes);
+    if let Some((input, _)) = smallest.filter(|(_, bytes)| !has_keys || *bytes < broadcast_bytes) {
+        let mut each = vec![Distribution::UnspecifiedDistribution; 2];
+        each[input] = Distribution::SinglePartition;
+        return (InputDistributionRequirements::new(each), Some(input));
+    }
+    let each = keys.into_iter().map(|keys| match has_keys {
+        true => Distribution::KeyPartitioned(keys),
+        false => Distribution::SinglePartition,
+    });
+    match has_keys && inputs.len() > 1 {
+        true => (
+            InputDistributionRequirements::co_partitioned(each.collect()),
+            None,
+        ),
+        false => (InputDistributionRequirements::new(each.collect()), None),
     }
 }
 
-impl PartialOrd for Node {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        (self == other).then_some(Ordering::Equal)
+/// Ends a stage below an input that several tasks read whole. If each of them computed it, a `LIMIT` or
+/// `random()` in it would give them different rows.
+fn store_broadcast(plan: Plan) -> Result<Transformed<Plan>> {
+    let broadcast = plan
+        .downcast_ref::<FragmentExec>()
+        .and_then(|exec| exec.broadcast);
+    let Some(index) = broadcast.filter(|_| plan.output_partitioning().partition_count() > 1) else {
+        return Ok(Transformed::no(plan));
+    };
+    let mut inputs: Vec<_> = plan.children().into_iter().cloned().collect();
+    if !inputs[index].is::<CoalescePartitionsExec>() || inputs[index].fetch().is_some() {
+        inputs[index] = Arc::new(CoalescePartitionsExec::new(inputs[index].clone()));
+    }
+    replace_children_if_necessary(plan, inputs).map(Transformed::yes)
+}
+
+/// The inputs of a join whose rows it never yields by themselves, so that every task may have them all.
+fn replicable_inputs(fragment: &Fragment) -> &'static [usize] {
+    use JoinType::*;
+    match fragment {
+        Fragment::Join { kind, .. } => match kind {
+            Inner => &[1, 0],
+            Left | LeftSemi | LeftAnti | LeftMark => &[1],
+            Right | RightSemi | RightAnti | RightMark => &[0],
+            Full => &[],
+        },
+        _ => &[],
     }
 }
 
-impl UserDefinedLogicalNodeCore for Node {
-    fn name(&self) -> &str {
-        "SpillringFragment"
-    }
-
-    fn inputs(&self) -> Vec<&LogicalPlan> {
-        vec![&self.input]
-    }
-
-    fn schema(&self) -> &DFSchemaRef {
-        &self.schema
-    }
-
-    fn expressions(&self) -> Vec<Expr> {
-        Vec::new()
-    }
-
-    fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "SpillringFragment: {}", self.fragment)
-    }
-
-    fn with_exprs_and_inputs(&self, _: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
-        Ok(Self {
-            input: Arc::new(inputs.swap_remove(0)),
-            ..self.clone()
-        })
-    }
+/// An estimate, which is as large as possible if nothing is known.
+fn size_bytes(plan: &Plan) -> usize {
+    let known = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new());
+    let bytes = known
+        .ok()
+        .and_then(|known| known.total_byte_size.get_value().copied());
+    bytes.unwrap_or(usize::MAX)
 }

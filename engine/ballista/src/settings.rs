@@ -3,7 +3,7 @@
 use ballista_core::config::{
     BALLISTA_ADAPTIVE_PLANNER_ENABLED, BALLISTA_CLIENT_INITIAL_CONNECTION_WINDOW_SIZE,
     BALLISTA_CLIENT_INITIAL_STREAM_WINDOW_SIZE, BALLISTA_SCHEDULER_MAX_PARTITIONS_PER_TASK,
-    BALLISTA_SHUFFLE_READER_MAX_BYTES_IN_FLIGHT, BALLISTA_SHUFFLE_SORT_BASED_BATCH_SIZE,
+    BALLISTA_SHUFFLE_READER_MAX_REQUESTS, BALLISTA_SHUFFLE_SORT_BASED_BATCH_SIZE,
     BALLISTA_SHUFFLE_SORT_BASED_MEMORY_LIMIT_PER_TASK_BYTES,
     BALLISTA_SHUFFLE_WRITER_CHANNEL_CAPACITY,
 };
@@ -11,6 +11,8 @@ use ballista_core::extension::SessionConfigExt;
 use datafusion::prelude::SessionConfig;
 
 const BATCH_ROWS: usize = 2048;
+/// A task opens this many of its executor's shuffle files ahead, each with a buffer.
+const OPEN_SHUFFLE_FILES: usize = 2;
 const SHUFFLE_BUFFER_BYTES: usize = 8 << 20;
 
 /// Ballista's settings, with shuffle buffers of a few megabytes a task in place of hundreds.
@@ -23,10 +25,7 @@ pub fn session_config() -> SessionConfig {
             BALLISTA_SHUFFLE_SORT_BASED_MEMORY_LIMIT_PER_TASK_BYTES,
             SHUFFLE_BUFFER_BYTES,
         )
-        .set_usize(
-            BALLISTA_SHUFFLE_READER_MAX_BYTES_IN_FLIGHT,
-            SHUFFLE_BUFFER_BYTES,
-        )
+        .set_usize(BALLISTA_SHUFFLE_READER_MAX_REQUESTS, OPEN_SHUFFLE_FILES)
         .set_usize(
             BALLISTA_CLIENT_INITIAL_CONNECTION_WINDOW_SIZE,
             2 * SHUFFLE_BUFFER_BYTES,

@@ -85,5 +85,7 @@ pub fn install_dialect(state: SessionState) -> SessionState {
     let mut builder = SessionStateBuilder::new_from_existing(state).with_session_id(session_id);
     let analyzers = &mut builder.analyzer().get_or_insert_default().rules;
     analyzers.insert(0, frame_rule());
+    let functions = builder.aggregate_functions().get_or_insert_default();
+    functions.splice(..0, aggregates::added());
     rewrite::install(builder).build()
 }

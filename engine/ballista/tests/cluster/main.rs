@@ -32,7 +32,9 @@ fn single_process(table: &Path, statements: &[&str]) -> String {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         for sql in statements {
             let mut writer = Writer::new(&mut csv);
-            for batch in context.sql(sql).await.unwrap().collect().await.unwrap() {
+            let plan = spillring_datafusion::plan_sql(&context.state(), sql).await;
+            let frame = context.execute_logical_plan(plan.unwrap()).await.unwrap();
+            for batch in frame.collect().await.unwrap() {
                 writer.write(&batch).unwrap();
             }
         }

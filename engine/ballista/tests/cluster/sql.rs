@@ -6,9 +6,13 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
 use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::file::properties::WriterProperties;
 
 use crate::cluster::Cluster;
 use crate::{COMMAND, folder, single_process};
+
+/// Makes several tasks of even a small file.
+const SPLIT_FILES: &str = "set datafusion.optimizer.repartition_file_min_size = 1";
 
 fn stdout(output: Output) -> String {
     assert!(
@@ -19,8 +23,8 @@ fn stdout(output: Output) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-#[test]
-fn windows_and_sorts_mean_the_same_across_the_wire() {
+/// Asserts that a cluster and one process give the same rows for a small table `t`.
+fn agree(settings: &str, statements: &[&str]) {
     let mut rng = fastrand::Rng::with_seed(3);
     let floats = [0.0, -0.0, f64::NAN, -f64::NAN, 1.5, -2.0];
     let columns: [(&str, ArrayRef); 4] = [
@@ -46,11 +50,23 @@ fn windows_and_sorts_mean_the_same_across_the_wire() {
     ];
     let (batch, folder) = (RecordBatch::try_from_iter(columns).unwrap(), folder());
     let table = folder.path().join("t.parquet");
-    let mut writer =
-        ArrowWriter::try_new(File::create(&table).unwrap(), batch.schema(), None).unwrap();
+    let groups = WriterProperties::builder().set_max_row_group_row_count(Some(50));
+    let file = File::create(&table).unwrap();
+    let mut writer = ArrowWriter::try_new(file, batch.schema(), Some(groups.build())).unwrap();
     writer.write(&batch).unwrap();
     writer.close().unwrap();
 
+    let script = format!("{SPLIT_FILES}; {settings} {}", statements.join(";"));
+    let found = stdout(Cluster::start(&[]).sql(&table, &script).output().unwrap());
+    let lines = |text: &str| {
+        let filled = text.lines().filter(|line| !line.is_empty());
+        filled.map(String::from).collect::<Vec<_>>()
+    };
+    assert_eq!(lines(&found), lines(&single_process(&table, statements)));
+}
+
+#[test]
+fn windows_and_sorts_mean_the_same_across_the_wire() {
     let calls = [
         "sum(v) filter (where id % 3 = 0) over (partition by k order by id rows 4 preceding)",
         "sum(v) over (partition by k order by id / 9 groups 2 preceding exclude ties)",
@@ -66,23 +82,46 @@ fn windows_and_sorts_mean_the_same_across_the_wire() {
     ];
     let windows = calls.map(|call| format!("select id, {call} as a from t order by id"));
     let mut statements: Vec<_> = windows.iter().map(String::as_str).collect();
-    statements.extend([
-        "select id from t order by x desc, id + k, id limit 70",
-        "select a.id, b.id as other from t a join t b on a.v = b.id order by 1",
-    ]);
-    let found = stdout(
-        Cluster::start(&[])
-            .sql(&table, &statements.join(";"))
-            .output()
-            .unwrap(),
-    );
-    let lines = |text: &str| {
-        text.lines()
-            .filter(|line| !line.is_empty())
-            .map(String::from)
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(lines(&found), lines(&single_process(&table, &statements)));
+    statements.push("select id from t order by x desc, id + k, id limit 70");
+    agree("", &statements);
+}
+
+#[test]
+fn aggregates_mean_the_same_across_the_wire() {
+    let merged = "count(*) a, count(v) filter (where k > 2) b, sum(v) c, avg(v) d, max(x) e,
+        avg(v::decimal(9, 2)) f, sum(v::decimal(9, 2)) g, bool_or(v > 48) h";
+    let whole = "median(v) a, count(distinct v) b, max_by(k, id) c, sum(v) d";
+    let statements = [
+        format!("select {merged} from t"),
+        format!("select {merged} from t where id < 0"),
+        format!("select k, {merged} from t group by k order by k"),
+        format!("select k, {whole} from t group by k order by k"),
+        format!("select {whole} from t"),
+        "select count(*) n from t group by x order by n".into(),
+        "select k, v % 2 p, grouping(k) g, count(*) from t group by cube (k, v % 2) order by 1, 2, 3, 4".into(),
+        "select sum((150 - id) * 60000000000000000) s from t where id > 0".into(),
+    ];
+    agree("", &statements.each_ref().map(String::as_str));
+}
+
+#[test]
+fn joins_mean_the_same_whether_an_input_is_shuffled_or_broadcast() {
+    let totals = "select count(*), sum(a.id), sum(b.id) from t a";
+    let statements = [
+        format!("{totals} join t b on a.v = b.id + 3"),
+        format!("{totals} right join t b on a.x = b.x and a.v = b.k"),
+        format!("{totals} full join (values (1), (99)) b(id) on a.v = b.id"),
+        format!("{totals} left join t b on b.id between a.v and a.k"),
+        format!("{totals} full join t b on a.v > b.id + 40"),
+        format!("{totals} asof join t b match_condition (a.id > b.id) on a.k = b.k"),
+        "select count(*) from t where id not in (select v from t)".into(),
+        "select count(*) from t where k = 0 or id in (select v from t)".into(),
+        "select count(*) from (select v from t except all select k from t)".into(),
+    ];
+    for bytes in [0, 1 << 20] {
+        let setting = format!("set ballista.optimizer.broadcast_join_threshold_bytes = {bytes};");
+        agree(&setting, &statements.each_ref().map(String::as_str));
+    }
 }
 
 #[test]

@@ -78,8 +78,6 @@ pub(crate) fn install(state: SessionState, runtime: &Runtime) -> SessionStateBui
         .with_physical_optimizer_rules(rules);
     let functions = builder.scalar_functions().get_or_insert_default();
     functions.push(Arc::new(exec::canonical_udf()));
-    let functions = builder.aggregate_functions().get_or_insert_default();
-    functions.splice(..0, crate::aggregates::added());
     let config = builder.config().get_or_insert_default();
     config.set_extension(Arc::new(runtime.clone()));
     builder
