@@ -14,6 +14,7 @@ mod error;
 mod input;
 mod limits;
 mod output;
+mod remote;
 mod settings;
 mod sql;
 mod terminal;

@@ -10,7 +10,6 @@ mod aggregates;
 mod exec;
 mod host;
 mod plan;
-mod remote;
 mod rewrite;
 mod scan;
 mod sql;
@@ -20,6 +19,8 @@ mod window_clause;
 // The project's commands share these. They are not a stable API.
 #[doc(hidden)]
 pub mod pieces;
+#[doc(hidden)]
+pub mod remote;
 #[doc(hidden)]
 pub mod schema;
 #[doc(hidden)]
@@ -31,6 +32,8 @@ use datafusion::prelude::SessionContext;
 use spillring::Runtime;
 
 pub use plan::frame_rule;
+#[doc(hidden)]
+pub use scan::ParquetInput;
 pub use scan::ParquetTable;
 pub use sql::plan_sql;
 pub use views::{Suggestion, ViewInfo, ViewOptions, ViewState, Views};

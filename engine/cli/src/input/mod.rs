@@ -1,44 +1,51 @@
 //! Turns `--table NAME=PATH` into tables that are read in bounded memory.
 
+mod catalog;
 mod compression;
 mod csv;
+mod external;
 mod file;
-mod follow;
 mod format;
+mod hive;
 mod ipc;
 mod json;
 mod listing;
+mod object;
 mod open;
 mod options;
 mod parallel;
+mod partitioned;
+mod reader;
 mod scan;
+mod table;
 mod text;
 mod value;
 
-use std::fs::File;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use clap::{Args, ValueHint};
 use datafusion::prelude::SessionContext;
 
-use self::file::{InputFile, cannot_open};
-pub(crate) use self::follow::Followed;
+pub(crate) use self::catalog::Catalog;
 use self::format::Format;
-use self::listing::{Listing, STANDARD_INPUT};
+use self::listing::{Entries, Listing};
 use self::open::Opener;
-use self::options::TextArgs;
-pub(crate) use self::options::plain_name;
+use self::options::{TextArgs, plain_name};
 use self::parallel::Workers;
-use crate::{Error, Result};
+use crate::{Error, Result, remote};
 
 /// The flags that name tables, and settle what their files leave open.
 #[derive(Args, Clone, Debug)]
 pub struct TableArgs {
-    /// A table: Parquet, CSV, JSON Lines or Arrow; a file, a folder or a quoted glob. Without
-    /// NAME=, it is named after the file
+    /// A table: Parquet, CSV, JSON Lines or Arrow; a file, a folder, a quoted glob or an s3:// or
+    /// https:// URL. Without NAME=, it is named after the file
     #[arg(short, long = "table", value_name = "NAME=PATH", value_hint = ValueHint::AnyPath)]
     tables: Vec<String>,
+
+    /// Read folder names such as year=2025 as columns, and open only the files that a query needs
+    #[arg(long)]
+    hive: bool,
 
     /// Read every file of a Delta Lake, Iceberg or Hudi folder, although some may hold deleted rows
     #[arg(long)]
@@ -51,37 +58,44 @@ pub struct TableArgs {
 /// Keeps the copies of piped inputs, which their tables read. Drop it after the last query.
 #[derive(Debug, Default)]
 #[must_use]
-pub struct PipeCopies(Vec<File>);
+pub struct PipeCopies {
+    _owner: Option<Arc<Catalog>>,
+}
 
 impl TableArgs {
     /// Opens each table and registers it. An input that is a pipe is first copied into `scratch`.
     pub fn register(&self, context: &SessionContext, scratch: &Path) -> Result<PipeCopies> {
-        Ok(self.register_followed(context, scratch)?.0)
+        let catalog = self.install(context, scratch)?;
+        catalog.widen_all()?;
+        Ok(PipeCopies {
+            _owner: Some(catalog),
+        })
     }
 
-    /// The name of each table, with its files if they are Parquet.
+    /// The name of each table, with its files if they are local Parquet files and all of its columns
+    /// are stored in them.
     pub fn parquet_files(&self) -> Result<Vec<(String, Option<Vec<PathBuf>>)>> {
         let list = |flag: &String| {
             let (name, path) = split_flag(flag)?;
-            let paths = Listing::of(path, self.all_files)?.paths;
-            if !paths.iter().all(|path| path.is_file()) {
+            let listing = Listing::of(path, self.all_files)?;
+            let (Entries::Local(paths), false) = (&listing.entries, listing.is_stream()) else {
                 return Ok((name, None));
-            }
-            let files = open::without_empty_parts(open::local_files(&paths)?);
-            let is_parquet = Format::of_all(&files)? == Format::Parquet;
-            let paths = files.iter().map(|file| file.path().to_owned());
-            Ok((name, is_parquet.then(|| paths.collect())))
+            };
+            let files = paths.iter().map(|path| open::local_file(path));
+            let mut files = open::without_empty_parts(files.collect::<Result<_>>()?);
+            let is_plain =
+                !self.hive || hive::assign_partitions(&mut files, &self.text)?.is_empty();
+            let is_parquet = is_plain && Format::of_all(&files)? == Format::Parquet;
+            let paths = files.iter().map(|file| Some(file.local_path()?.to_owned()));
+            Ok((name, paths.collect::<Option<_>>().filter(|_| is_parquet)))
         };
         self.tables.iter().map(list).collect()
     }
 
-    pub(crate) fn register_followed(
-        &self,
-        context: &SessionContext,
-        scratch: &Path,
-    ) -> Result<(PipeCopies, Vec<Followed>)> {
+    /// Like [`Self::register`], for a caller that tells the catalog of each statement.
+    pub(crate) fn install(&self, context: &SessionContext, scratch: &Path) -> Result<Arc<Catalog>> {
         // All names and paths are checked first, since opening a large CSV file reads all of it.
-        let mut found: Vec<(String, &str, Vec<PathBuf>)> = Vec::new();
+        let mut found: Vec<(String, &str, Listing)> = Vec::new();
         for flag in &self.tables {
             let (name, path) = split_flag(flag)?;
             if found.iter().any(|(other, ..)| *other == name) {
@@ -91,48 +105,16 @@ impl TableArgs {
             }
             let listing = Listing::of(path, self.all_files)?;
             listing.note_passed_over();
-            found.push((name, path, listing.paths));
+            found.push((name, path, listing));
         }
-        let opener = Opener {
-            text: self.text.clone(),
-            all_files: self.all_files,
-            workers: Workers::new(context.copied_config().target_partitions()),
-        };
-        let (mut copies, mut tables) = (PipeCopies::default(), Vec::new());
-        for (name, pattern, paths) in found {
-            let pattern = paths.iter().all(|path| path.is_file()).then_some(pattern);
-            let files = paths.iter().map(|path| match path.is_file() {
-                true => InputFile::local(path.clone(), name_of(path)),
-                false => copies.add(path, scratch),
-            });
-            let files = files.collect::<Result<_>>()?;
-            tables.push(Followed::open(&opener, context, name, pattern, files)?);
+        let workers = Workers::new(context.copied_config().target_partitions());
+        external::install(context, workers.clone());
+        let opener = Opener::new(self.text.clone(), self.all_files, workers, scratch);
+        let catalog = Catalog::install(context, opener)?;
+        for (name, pattern, listing) in found {
+            catalog.add(name, pattern, listing, self.hive)?;
         }
-        Ok((copies, tables))
-    }
-}
-
-impl PipeCopies {
-    /// Copies all that a pipe delivers to a nameless file, because a table is read more than once.
-    fn add(&mut self, path: &Path, folder: &Path) -> Result<InputFile> {
-        let name = name_of(path);
-        let mut pipe = File::open(path).map_err(|cause| cannot_open(name, cause))?;
-        let copied = tempfile::tempfile_in(folder)
-            .and_then(|mut copy| io::copy(&mut pipe, &mut copy).map(|_| copy));
-        let copy = copied.map_err(|cause| {
-            let (name, folder) = (name.display(), folder.display());
-            Error::Failed(format!("cannot copy {name} into {folder}: {cause}"))
-        })?;
-        let file = InputFile::local(crate::output::descriptor_path(&copy), name);
-        self.0.push(copy);
-        file
-    }
-}
-
-fn name_of(path: &Path) -> &Path {
-    match path == Path::new(STANDARD_INPUT) {
-        true => Path::new("standard input"),
-        false => path,
+        Ok(catalog)
     }
 }
 
@@ -141,7 +123,8 @@ fn split_flag(flag: &str) -> Result<(String, &str)> {
     let (name, path) = match flag.split_once('=') {
         Some((name, path)) if !name.contains('/') => (name.trim().to_lowercase(), path),
         _ => {
-            let stem = Path::new(flag).file_prefix().unwrap_or_default();
+            let shown = remote::without_secrets(flag);
+            let stem = Path::new(&shown).file_prefix().unwrap_or_default();
             (plain_name(&stem.to_string_lossy()), flag)
         }
     };

@@ -19,12 +19,16 @@ pub(super) struct Job<T> {
     work: Box<dyn FnOnce() -> Result<T> + Send>,
 }
 
-impl<T> Job<T> {
+impl<T: 'static> Job<T> {
     pub(super) fn new(bytes: usize, work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
         Self {
             bytes,
             work: Box::new(work),
         }
+    }
+
+    pub(super) fn map<U: 'static>(self, then: impl FnOnce(T) -> U + Send + 'static) -> Job<U> {
+        Job::new(self.bytes, move || (self.work)().map(then))
     }
 }
 

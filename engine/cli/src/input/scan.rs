@@ -1,100 +1,74 @@
-//! A table of files that are read one after another, a small batch at a time.
+//! The scan of CSV, JSON and Arrow files, as a node of a plan.
 //!
-//! The scan has one partition, whose rows are in file order. Its parsing runs on all threads.
+//! It has one partition, whose rows are in file order. Text is parsed on all threads within it.
 
-use std::fmt::{self, Debug};
-use std::sync::{Arc, Once};
+use std::fmt;
+use std::sync::Arc;
 
-use async_trait::async_trait;
-use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
-use datafusion::arrow::error::Result as ArrowResult;
-use datafusion::catalog::{Session, TableProvider};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result as PlanResult, Statistics, project_schema};
+use datafusion::common::{Result as PlanResult, Statistics};
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::coop::cooperative;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
 
-use super::parallel::{self, Job, Jobs, Workers};
-use crate::pieces::PIECE_BYTES;
-use crate::{Error, Result, terminal};
+use super::file::InputFile;
+use super::parallel::{self, Jobs};
+use super::reader::{Batches, Reader, batch_of};
+use crate::Result;
 
-pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
-
-/// The files of one table, in one format.
-pub(super) trait Files: Debug + Send + Sync {
-    fn count(&self) -> usize;
-
-    /// Reads the table's columns at `columns`, whose schema is `schema`, from one file.
-    fn read(&self, file: usize, columns: &[usize], schema: SchemaRef) -> Result<Batches>;
+/// Where the values of a table's column come from.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Origin {
+    /// This column of the reader.
+    Stored(usize),
+    /// This one of each file's partition values.
+    Partition(usize),
 }
 
-/// Files that can be cut into chunks, each of which is parsed on its own.
-pub(super) trait ChunkedFiles: Debug + Send + Sync {
-    fn count(&self) -> usize;
-
-    /// Like [`Files::read`], with a [`parse_job`] for each chunk.
-    fn jobs(&self, file: usize, columns: &[usize], schema: SchemaRef) -> Result<Jobs<Batches>>;
+/// What a scan reads.
+#[derive(Debug)]
+pub(super) struct Scan {
+    pub(super) reader: Reader,
+    /// Each with the index by which the reader knows it.
+    pub(super) files: Vec<(usize, InputFile)>,
+    /// The reader's columns that are wanted, and their schema.
+    pub(super) stored: (Vec<usize>, SchemaRef),
+    /// The scan's columns and their schema. `Origin::Stored` is an index into `stored`.
+    pub(super) output: (Vec<Origin>, SchemaRef),
 }
 
-/// A job that makes the first batches of a chunk of `chunk_bytes`. If sparse rows expand to more
-/// than a few batches, the rest are made when the scan asks for them.
-pub(super) fn parse_job(
-    chunk_bytes: usize,
-    mut next_batch: impl FnMut() -> Result<Option<RecordBatch>> + Send + 'static,
-) -> Job<Batches> {
-    Job::new(2 * chunk_bytes + PIECE_BYTES, move || {
-        let (mut ready, mut bytes) = (Vec::new(), 0);
-        while bytes < 2 * PIECE_BYTES {
-            let Some(batch) = next_batch()? else {
-                return Ok(Box::new(ready.into_iter()) as Batches);
-            };
-            bytes += batch.get_array_memory_size();
-            ready.push(Ok(batch));
-        }
-        let rest = std::iter::from_fn(move || next_batch().transpose());
-        Ok(Box::new(ready.into_iter().chain(rest)))
-    })
-}
-
-#[derive(Clone, Debug)]
-pub(super) enum Reader {
-    Serial(Arc<dyn Files>),
-    Parallel(Arc<dyn ChunkedFiles>, Workers),
-}
-
-impl Reader {
-    fn count(&self) -> usize {
-        match self {
-            Self::Serial(files) => files.count(),
-            Self::Parallel(files, _) => files.count(),
-        }
-    }
-
-    /// The batches of all files.
-    fn read(&self, columns: Vec<usize>, schema: SchemaRef, context: &TaskContext) -> Batches {
+impl Scan {
+    fn batches(self: Arc<Self>, context: &TaskContext) -> Batches {
         let or_error = |batches: Result<Batches>| {
             batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
         };
-        match self.clone() {
-            Self::Serial(files) => Box::new(
-                (0..files.count())
-                    .flat_map(move |file| or_error(files.read(file, &columns, schema.clone()))),
-            ),
-            Self::Parallel(files, workers) => {
-                let count = files.count();
-                let jobs = move |file| files.jobs(file, &columns, schema.clone());
-                let mut chunks = workers.run(parallel::chain(count, jobs));
+        let count = self.files.len();
+        match self.reader.clone() {
+            Reader::Serial(reader) => Box::new((0..count).flat_map(move |at| {
+                let batches = reader.read(self.files[at].0, &self.stored.0, self.stored.1.clone());
+                self.clone().complete(at, or_error(batches))
+            })),
+            Reader::Parallel(reader, workers) => {
+                let jobs = parallel::chain(count, move |at| {
+                    let jobs =
+                        reader.jobs(self.files[at].0, &self.stored.0, self.stored.1.clone())?;
+                    let scan = self.clone();
+                    Ok(Box::new(jobs.map(move |job| {
+                        let scan = scan.clone();
+                        Ok(job?.map(move |batches| scan.complete(at, batches)))
+                    })) as Jobs<Batches>)
+                });
+                let mut chunks = workers.run(jobs);
                 let reservation = MemoryConsumer::new("FileScan").register(context.memory_pool());
                 let reserving = std::iter::from_fn(move || {
                     let chunk = chunks.next();
@@ -105,113 +79,51 @@ impl Reader {
             }
         }
     }
-}
 
-/// What must be said about a column. It waits for a query that uses the column.
-#[derive(Debug)]
-pub(super) enum Remark {
-    Note(String, Once),
-    /// The column cannot be read without a flag.
-    Refusal(String),
-}
-
-impl Remark {
-    pub(super) fn note(text: String) -> Self {
-        Self::Note(text, Once::new())
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct FileTable {
-    pub(super) reader: Reader,
-    pub(super) schema: SchemaRef,
-    /// Each with the index of its column.
-    pub(super) remarks: Vec<(usize, Remark)>,
-    /// Rows, and the bytes that they take beside 8 for each column, if the files have been read through.
-    pub(super) size: Option<(usize, usize)>,
-}
-
-#[async_trait]
-impl TableProvider for FileTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    async fn scan(
-        &self,
-        _session: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        _filters: &[Expr],
-        _limit: Option<usize>,
-    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        let columns = projection
-            .cloned()
-            .unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        for (_, remark) in self
-            .remarks
-            .iter()
-            .filter(|(column, _)| columns.contains(column))
-        {
-            match remark {
-                Remark::Note(text, once) => once.call_once(|| terminal::note(text)),
-                Remark::Refusal(text) => return Err(Error::failed(text).into()),
-            }
-        }
-        let schema = project_schema(&self.schema, projection)?;
-        let mut statistics = Statistics::new_unknown(&schema);
-        if let Some((rows, bytes)) = self.size {
-            // Inexact, because a file may change between the statements at a prompt.
-            statistics.num_rows = Precision::Inexact(rows);
-            statistics.total_byte_size = Precision::Inexact(bytes + rows * 8 * columns.len());
-        }
-        Ok(Arc::new(FileScanExec {
-            reader: self.reader.clone(),
-            columns,
-            statistics: Arc::new(statistics),
-            properties: Arc::new(PlanProperties::new(
-                EquivalenceProperties::new(schema),
-                Partitioning::UnknownPartitioning(1),
-                EmissionType::Incremental,
-                Boundedness::Bounded,
-            )),
-            metrics: ExecutionPlanMetricsSet::new(),
+    /// Adds the partition columns to batches of the file at `index`.
+    fn complete(self: Arc<Self>, index: usize, batches: Batches) -> Batches {
+        Box::new(batches.map(move |batch: Result<RecordBatch>| {
+            let (batch, values) = (batch?, &self.files[index].1.partition_values);
+            let columns = self.output.0.iter().map(|origin| match *origin {
+                Origin::Stored(at) => Ok(batch.column(at).clone()),
+                Origin::Partition(at) => values[at].to_array_of_size(batch.num_rows()),
+            });
+            let columns = columns.collect::<PlanResult<_>>()?;
+            batch_of(&self.output.1, columns, batch.num_rows())
         }))
     }
 }
 
-/// A batch that knows its length even with no columns, as `count(*)` needs.
-pub(super) fn batch_of(
-    schema: &SchemaRef,
-    columns: Vec<ArrayRef>,
-    rows: usize,
-) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    RecordBatch::try_new_with_options(schema.clone(), columns, &options).map_err(Error::failed)
-}
-
-/// Casts `array`, and fails where a value does not fit `data_type`.
-pub(super) fn cast_exactly(array: ArrayRef, data_type: &DataType) -> ArrowResult<ArrayRef> {
-    if array.data_type() == data_type {
-        return Ok(array);
-    }
-    let options = CastOptions {
-        safe: false,
-        ..CastOptions::default()
-    };
-    cast_with_options(&array, data_type, &options)
-}
-
 #[derive(Debug)]
-struct FileScanExec {
-    reader: Reader,
-    columns: Vec<usize>,
+pub(super) struct FileScanExec {
+    scan: Arc<Scan>,
     statistics: Arc<Statistics>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
+}
+
+impl FileScanExec {
+    /// `size` estimates the rows, and the bytes that they take beside 8 for each column.
+    pub(super) fn new(scan: Scan, size: Option<(usize, usize)>) -> Self {
+        let schema = scan.output.1.clone();
+        let mut statistics = Statistics::new_unknown(&schema);
+        if let Some((rows, bytes)) = size {
+            statistics.num_rows = Precision::Inexact(rows);
+            statistics.total_byte_size = Precision::Inexact(bytes + rows * 8 * scan.output.0.len());
+        }
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            Partitioning::UnknownPartitioning(1),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Self {
+            scan: Arc::new(scan),
+            statistics: Arc::new(statistics),
+            properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
+    }
 }
 
 impl DisplayAs for FileScanExec {
@@ -219,8 +131,8 @@ impl DisplayAs for FileScanExec {
         write!(
             f,
             "FileScanExec: files={}, columns={}",
-            self.reader.count(),
-            self.columns.len()
+            self.scan.files.len(),
+            self.scan.output.0.len()
         )
     }
 }
@@ -258,8 +170,8 @@ impl ExecutionPlan for FileScanExec {
         context: Arc<TaskContext>,
     ) -> PlanResult<SendableRecordBatchStream> {
         let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
-        let mut batches = (self.reader)
-            .read(self.columns.clone(), self.schema(), &context)
+        let mut batches = (self.scan.clone())
+            .batches(&context)
             // A reader that has failed is in no state to go on.
             .scan(false, |failed, batch| {
                 (!std::mem::replace(failed, batch.is_err())).then_some(batch)
@@ -267,10 +179,8 @@ impl ExecutionPlan for FileScanExec {
             .map(move |batch| Ok(batch.inspect(|batch| rows.add(batch.num_rows()))?));
         let timed =
             std::iter::from_fn(move || tracing::debug_span!("scan").in_scope(|| batches.next()));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(
-            self.schema(),
-            futures::stream::iter(timed),
-        )))
+        let stream = RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(timed));
+        Ok(Box::pin(cooperative(stream)))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

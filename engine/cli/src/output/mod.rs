@@ -13,13 +13,14 @@ use clap::{Args, ValueEnum, ValueHint};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use spillring_datafusion::write::{
-    Destination, Encoder, Format as FileFormat, Sink, Written, describe, with_uuids_as_text,
+    Destination, Encoder, Format as FileFormat, PendingObjects, Sink, Written, describe,
+    with_uuids_as_text,
 };
 pub(crate) use spillring_datafusion::write::{descriptor_path, remove_pending_files};
 
 use self::escape::Escaping;
 pub(crate) use self::file::PendingFile;
-use crate::{Error, Result, terminal};
+use crate::{Error, Result, remote, terminal};
 
 /// The rows of a table that a terminal shows by default.
 const TERMINAL_ROWS: u64 = 100;
@@ -28,7 +29,7 @@ const TERMINAL_ROWS: u64 = 100;
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Output")]
 pub struct OutputArgs {
-    /// Write to FILE, in the format of its extension; it appears only when it is complete
+    /// Write to FILE or s3://BUCKET/KEY, in the format of its extension; it appears only when it is complete
     #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     output: Option<PathBuf>,
 
@@ -178,7 +179,16 @@ impl OutputArgs {
 }
 
 fn destination(path: &Path) -> Result<Box<dyn Destination>> {
-    Ok(Box::new(PendingFile::create(path)?.0))
+    let Some(url) = path.to_str().filter(|text| remote::is_url(text)) else {
+        return Ok(Box::new(PendingFile::create(path)?.0));
+    };
+    let (store, key) = remote::locate(url)?;
+    if !remote::is_s3(url) || url.ends_with('/') || key.parts().next().is_none() {
+        return Err(Error::usage(
+            "--output takes a file or s3://BUCKET/KEY; COPY writes folders",
+        ));
+    }
+    Ok(Box::new(PendingObjects::object(store, key)))
 }
 
 impl Output {

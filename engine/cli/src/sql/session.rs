@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::common::runtime::JoinSet;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_partitioned};
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use futures::TryStreamExt;
@@ -16,8 +16,8 @@ use spillring_datafusion::{Views, plan_sql};
 use super::progress::Progress;
 use super::signals::Interrupts;
 use crate::command::STACK_BYTES;
-use crate::input::Followed;
-use crate::{Content, Error, Output, PipeCopies, Result, TableArgs};
+use crate::input::Catalog;
+use crate::{Content, Error, Output, Result, TableArgs, remote};
 
 /// Each thread keeps a few batches and a heap of its own outside the budget. One for each this much
 /// of the limit keeps their sum within the slack above a small one.
@@ -29,8 +29,19 @@ pub(super) struct Session {
     executor: tokio::runtime::Runtime,
     pub(super) interrupts: Arc<Interrupts>,
     output_rows: u64,
-    tables: Vec<Followed>,
-    _copies: PipeCopies,
+    catalog: Arc<Catalog>,
+}
+
+enum Logical {
+    /// A statement about materialized views, which has been carried out, and its result.
+    Done(Box<DataFrame>),
+    Pending(Box<LogicalPlan>),
+}
+
+struct Planned {
+    content: Option<Content>,
+    task: Arc<TaskContext>,
+    plan: Arc<dyn ExecutionPlan>,
 }
 
 impl Session {
@@ -56,21 +67,21 @@ impl Session {
 
         let config = SessionConfig::new()
             .with_target_partitions(threads)
+            // Our scans have statistics of their own, without a copy for every file.
+            .with_collect_statistics(false)
             .with_information_schema(true);
-        let context = SessionContext::new_with_config(config);
+        let context = SessionContext::new_with_config_rt(config, remote::runtime_env()?);
 
         spillring_datafusion::install(&context, &runtime)?;
         let scratch = tiers.iter().flat_map(|tier| tier.folders()).next();
-        let (_copies, tables) =
-            tables.register_followed(&context, scratch.unwrap_or(".".as_ref()))?;
+        let catalog = tables.install(&context, scratch.unwrap_or(".".as_ref()))?;
         Ok(Self {
             context,
             runtime,
             executor,
             interrupts,
             output_rows: 0,
-            tables,
-            _copies,
+            catalog,
         })
     }
 
@@ -103,23 +114,57 @@ impl Session {
         std::mem::forget(self);
     }
 
-    async fn plan(&self, sql: &str) -> Result<DataFrame> {
-        for table in &self.tables {
-            table.catch_up(&self.context).await?;
+    /// Plans `sql`, and carries it out if it is a definition. A partitioned table may find, while
+    /// this runs, that it has more columns or wider types. The statement is then planned again.
+    async fn plan(&self, sql: &str) -> Result<Planned> {
+        self.catalog.begin_statement(sql).await?;
+        loop {
+            let (error, open_all) = match self.plan_logically(sql).await {
+                // It may name a column that only unopened files have.
+                Err(error) => (error, true),
+                Ok(None) => continue,
+                Ok(Some(plan)) => match self.plan_physically(plan).await {
+                    Ok(planned) => return Ok(planned),
+                    Err(error) => (error, false),
+                },
+            };
+            if !self.catalog.widen(open_all)? {
+                return Err(error);
+            }
         }
+    }
+
+    /// `None` if a table has been replaced, so that planning must start again.
+    async fn plan_logically(&self, sql: &str) -> Result<Option<Logical>> {
         if let Some(frame) = Views::of(&self.context)?.execute(sql).await? {
-            return Ok(frame);
+            return Ok(Some(Logical::Done(Box::new(frame))));
         }
         let plan = plan_sql(&self.context.state(), sql).await?;
-        Ok(self.context.execute_logical_plan(plan).await?)
+        // A view keeps the schemas that its tables have now.
+        let is_view = matches!(plan, LogicalPlan::Ddl(DdlStatement::CreateView(_)));
+        let is_outdated = is_view && self.catalog.widen(true)?;
+        Ok((!is_outdated).then(|| Logical::Pending(Box::new(plan))))
+    }
+
+    async fn plan_physically(&self, plan: Logical) -> Result<Planned> {
+        let frame = match plan {
+            Logical::Done(frame) => *frame,
+            Logical::Pending(plan) => self.context.execute_logical_plan(*plan).await?,
+        };
+        Ok(Planned {
+            content: content_of(frame.logical_plan()),
+            task: Arc::new(frame.task_ctx()),
+            plan: frame.create_physical_plan().await?,
+        })
     }
 
     /// This runs on the thread that waits for the statement, so its writes may block.
     async fn run(&self, sql: &str, output: &mut Output, rows: &Arc<AtomicU64>) -> Result<()> {
-        let frame = self.plan(sql).await?;
-        let content = content_of(frame.logical_plan());
-        let task = Arc::new(frame.task_ctx());
-        let plan = frame.create_physical_plan().await?;
+        let Planned {
+            content,
+            task,
+            plan,
+        } = self.plan(sql).await?;
         let _progress = Progress::show(&plan, &self.runtime, rows);
         match content {
             None => drain(plan, task, &Arc::default()).await,

@@ -144,7 +144,7 @@ fn an_arrow_column_of_an_unknown_type_fails_only_the_queries_that_use_it() {
     let narrow = with(Arc::new(Int8Array::from(vec![5])));
     let wide = with(Arc::new(Int32Array::from(vec![5])));
     // The two files differ in the width that they state for the type.
-    let widen = |pair| if pair == (8, 32) { 128 } else { pair.1 };
+    let widen = |pair: (u8, u8)| if pair == (8, 32) { 128 } else { pair.1 };
     let bytes: Vec<u8> = narrow.into_iter().zip(wide).map(widen).collect();
     let sandbox = Sandbox::with("t.arrow", bytes);
     let select = |what| sandbox.sql("-t t.arrow --format csv", &format!("select {what} from t"));

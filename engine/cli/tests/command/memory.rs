@@ -114,3 +114,30 @@ fn operators_that_multiply_their_input_keep_the_bound() {
         run_within_bound(&Sandbox::new(), "--threads 8 --format none", sql);
     }
 }
+
+#[test]
+fn sparse_json_objects_stay_within_the_bound() {
+    let row = |i| {
+        format!(
+            "{{\"a\":{{\"k{}\":1}},\"b\":[{{\"j{}\":1}}]}}\n",
+            i % 500,
+            i % 400
+        )
+    };
+    let sandbox = Sandbox::with("t.jsonl", (0..20_000).map(row).collect::<String>());
+    run_within_bound(&sandbox, "-t t.jsonl", "select count(a), count(b) from t");
+}
+
+#[test]
+fn external_tables_of_long_text_stay_within_the_bound() {
+    let text = "x".repeat(16 << 10);
+    let sandbox = Sandbox::with("t.csv", format!("s\n{}", format!("{text}\n").repeat(4000)));
+    sandbox.write("t.json", format!("{{\"s\":\"{text}\"}}\n").repeat(4000));
+    for format in ["csv", "json"] {
+        let sql = format!(
+            "create external table t (s text) stored as {format} location 't.{format}';
+             select sum(length(s)) from t"
+        );
+        run_within_bound(&sandbox, "", &sql);
+    }
+}

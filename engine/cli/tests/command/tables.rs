@@ -39,7 +39,7 @@ fn values_that_only_folder_names_hold_are_pointed_out() {
     sandbox.write("t/year=2025/a.csv", "v\n2\n");
     let ran = sandbox.sql("-t t --format csv", "select * from t");
     assert_eq!(
-        ran.noting(&["year=2024", "not read as columns"]),
+        ran.noting(&["year=2024", "not read as columns", "--hive"]),
         "v\n1\n2\n"
     );
 }
@@ -154,5 +154,56 @@ fn a_file_that_is_overwritten_during_a_scan_fails_it() {
         let last = content.rfind('x').unwrap() as u64;
         file.unwrap().write_all_at(b"y", last).unwrap();
         Ran::from(child.wait_with_output().unwrap()).fails(1, &[name, "changed"]);
+    }
+}
+
+#[test]
+fn a_quoted_path_is_a_table() {
+    let sandbox = Sandbox::with("in/a.csv", "k,v\n1,10\n");
+    sandbox.write("in/B.csv", "k,v\n2,20\n");
+    sandbox.write("Names.jsonl", r#"{"k":2,"name":"two"}"#);
+    for files in ["'in/*.csv'", "'in'", "\"in/\""] {
+        let sql =
+            format!("select v, name from {files} left join 'Names.jsonl' using (k) order by v");
+        assert_eq!(
+            sandbox.sql("--format csv", &sql).ok(),
+            "v,name\n10,\n20,two\n"
+        );
+    }
+    sandbox
+        .sql("", "select * from 'in/c.csv'")
+        .fails(1, &["in/c.csv", "No such file"]);
+    // A folder is no table unless its name is quoted, and a new table may have any name.
+    sandbox.write("data/a.csv", "v\n1\n");
+    sandbox
+        .sql("", "select * from data")
+        .fails(1, &["not found"]);
+    let sql = r#"create table "a.csv" as select 3 v; select v from "a.csv""#;
+    assert_eq!(sandbox.sql("--format csv", sql).ok(), "v\n3\n");
+}
+
+#[test]
+fn a_script_reads_what_it_has_just_written() {
+    let sql = "copy (select 1 a) to 'x.csv'; select * from 'x.csv';
+               copy (select 2 b) to 'x.csv'; select * from 'x.csv'";
+    assert_eq!(Sandbox::new().sql("--format csv", sql).ok(), "a\n1\nb\n2\n");
+}
+
+#[test]
+fn a_plain_scan_of_text_keeps_the_order_of_its_files() {
+    let sandbox = Sandbox::new();
+    for file in 0..3 {
+        let numbers = file * 60_000..(file + 1) * 60_000;
+        let rows: String = numbers.clone().map(|n| format!("{n},padding\n")).collect();
+        sandbox.write(&format!("c/{file}.csv"), format!("n,s\n{rows}"));
+        let rows: String = numbers.map(|n| format!("{{\"n\":{n}}}\n")).collect();
+        sandbox.write(&format!("j/{file}.jsonl"), rows);
+    }
+    let kept = (0..180_000).filter(|n| n % 7 > 0);
+    let expected: String = kept.map(|n| format!("{}\n", n + 1)).collect();
+    for table in ["c", "j"] {
+        let flags = format!("-t t={table} --threads 4 --format csv");
+        let rows = sandbox.sql(&flags, "select n + 1 m from t where n % 7 > 0");
+        assert!(rows.ok() == format!("m\n{expected}"), "{table}");
     }
 }

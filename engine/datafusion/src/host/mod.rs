@@ -23,7 +23,7 @@ use datafusion::prelude::SessionConfig;
 use spillring::{Pool, Runtime, Share};
 
 use crate::exec::{Plan, UnionExec};
-use crate::scan::{BoundedScans, ParquetScanExec};
+use crate::scan::{BoundedScans, DeferredScanExec, ParquetScanExec};
 use memory::{BudgetPool, FLOOR_BYTES};
 use spill::{BLOCK_BYTES, SpillFiles};
 
@@ -44,6 +44,7 @@ pub(crate) fn install(
     let pool = pool.ok_or_else(|| exec_datafusion_err!("the runtime admits no more pools"))?;
     let env = builder.runtime_env().get_or_insert_default();
     *env = on_pools(env, runtime, [pool.clone(), pool])?;
+    let stores = Arc::clone(&env.object_store_registry);
 
     let options = builder.config().get_or_insert_default().options_mut();
     let execution = &mut options.execution;
@@ -60,7 +61,7 @@ pub(crate) fn install(
         .iter()
         .any(|rule| rule.name() == BoundedScans { limit_bytes }.name())
     {
-        rules.insert(0, Arc::new(BoundedScans { limit_bytes }));
+        rules.insert(0, Arc::new(BoundedScans { limit_bytes, stores }));
     }
     Ok(builder)
 }
@@ -119,6 +120,8 @@ struct Needs {
 impl Needs {
     fn add(&mut self, plan: &Plan) {
         if let Some(scan) = plan.downcast_ref::<ParquetScanExec>() {
+            self.scan_bytes += scan.held_bytes();
+        } else if let Some(scan) = plan.downcast_ref::<DeferredScanExec>() {
             self.scan_bytes += scan.held_bytes();
         }
         if plan.is::<RepartitionExec>() {

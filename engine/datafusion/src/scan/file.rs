@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::Fields;
+use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 
@@ -10,7 +12,53 @@ use super::error::in_file;
 use super::layout::{Column, Layout};
 use super::source::Source;
 use super::{cost, footer};
+use crate::remote::Object;
 use crate::schema::StoredColumn;
+
+/// What a column takes in a [`Layout`], roughly.
+const LAYOUT_BYTES_PER_COLUMN: usize = 512;
+
+/// One version of a Parquet file that has not been opened yet.
+#[derive(Clone, Debug)]
+pub struct ParquetInput {
+    source: Source,
+    partition: Partition,
+}
+
+/// The partition columns of a table, and the values that they have in all rows of one file.
+#[derive(Clone, Debug, Default)]
+struct Partition {
+    columns: Fields,
+    values: Arc<[ScalarValue]>,
+}
+
+impl ParquetInput {
+    /// The file at `path` as it is now, which messages call `name`.
+    pub fn local(path: &Path, name: &Path) -> Result<Self> {
+        Ok(Self {
+            source: in_file(&name.display(), || Ok(Source::local(path, name)?))?,
+            partition: Partition::default(),
+        })
+    }
+
+    /// An object, which messages call `url`.
+    pub fn remote(object: Arc<Object>, url: &Path) -> Self {
+        Self {
+            source: Source::remote(object, url),
+            partition: Partition::default(),
+        }
+    }
+
+    /// Gives its rows a constant for each of `columns`. These hide stored columns of their names.
+    pub fn with_partition(self, columns: Fields, values: Arc<[ScalarValue]>) -> Self {
+        let partition = Partition { columns, values };
+        Self { partition, ..self }
+    }
+
+    pub(super) fn local_path(&self) -> Option<&Path> {
+        self.source.local_path()
+    }
+}
 
 /// A Parquet file whose footer has been read and checked. It holds no descriptor.
 #[derive(Debug)]
@@ -18,19 +66,39 @@ pub(super) struct ParquetFile {
     pub source: Source,
     pub layout: Layout,
     pub footer: ParquetMetaData,
+    partition: Partition,
 }
 
 impl ParquetFile {
-    pub fn open(path: &Path) -> Result<Self> {
-        in_file(&path.display(), || {
-            let source = Source::local(path)?;
+    pub fn open(input: &ParquetInput) -> Result<Self> {
+        let ParquetInput { source, partition } = input.clone();
+        let (footer, layout) = in_file(&source, || {
             let footer = footer::read(&source)?;
-            Ok(Self {
-                source,
-                layout: Layout::new(footer.file_metadata()),
-                footer,
-            })
+            let layout = Layout::new(footer.file_metadata(), &partition.columns);
+            Ok((footer, layout))
+        })?;
+        Ok(Self {
+            source,
+            layout,
+            footer,
+            partition,
         })
+    }
+
+    pub fn rows(&self) -> usize {
+        let groups = self.footer.row_groups().iter();
+        groups.map(|group| group.num_rows() as usize).sum()
+    }
+
+    /// Estimates the memory that it takes while it is open.
+    pub fn memory_bytes(&self) -> usize {
+        self.footer.memory_size() + self.layout.columns().len() * LAYOUT_BYTES_PER_COLUMN
+    }
+
+    /// The value of a partition column, unless it is NULL. Other columns that the file lacks are NULL.
+    pub fn partition_value(&self, name: &str) -> Option<&ScalarValue> {
+        let (index, _) = self.partition.columns.find(name)?;
+        Some(&self.partition.values[index]).filter(|value| !value.is_null())
     }
 
     pub fn stored_columns(&self) -> impl Iterator<Item = StoredColumn> {
@@ -81,10 +149,17 @@ impl RowGroup {
         &self.metadata().columns()[column.leaves.clone()]
     }
 
-    /// Estimates the cost of a column, which is nothing if the file lacks it.
+    /// Estimates the cost of a column.
     pub fn cost(&self, name: &str) -> Cost {
         let Some(column) = self.column(name) else {
-            return Cost::default();
+            let text = self
+                .file
+                .partition_value(name)
+                .and_then(|v| v.try_as_str()?);
+            return Cost {
+                decoded_bytes: text.map_or(0, |text| text.len().saturating_mul(self.rows())),
+                ..Cost::default()
+            };
         };
         let width = column.field.data_type().primitive_width();
         let (chunks, ahead) = (self.chunks(column), self.file.source.read_ahead_bytes());

@@ -41,7 +41,8 @@ pub(super) struct Column {
 }
 
 impl Layout {
-    pub fn new(header: &FileMetaData) -> Self {
+    /// Leaves out the columns that have the name of one of `hidden`.
+    pub fn new(header: &FileMetaData, hidden: &Fields) -> Self {
         let descriptor = header.schema_descr();
         let roots = descriptor.root_schema().get_fields();
         let mut leaves = vec![0..0; roots.len()];
@@ -54,6 +55,7 @@ impl Layout {
         let columns = roots.iter().zip(leaves).enumerate();
         // A group without leaves has no Arrow field.
         let columns = columns.filter(|(_, (_, leaves))| !leaves.is_empty());
+        let columns = columns.filter(|(_, (root, _))| hidden.find(root.name()).is_none());
         let columns = columns.map(|(index, (root, leaves))| {
             let hint = hints.as_ref().map(|hints| &hints[index]);
             Column::new(root, leaves.clone(), hint).unwrap_or_else(|cause| {

@@ -8,14 +8,13 @@ use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::{Buf, Bytes};
-use datafusion::object_store::{GetOptions, ObjectMeta, ObjectStore};
 
-use crate::remote::block_on;
+use crate::remote::{CHANGED, Object};
 
 /// Enough for a page header without long statistics.
 const LOCAL_READ_AHEAD_BYTES: usize = 512;
@@ -24,10 +23,16 @@ const REMOTE_READ_AHEAD_BYTES: usize = 1 << 20;
 
 /// One version of a file. It holds no descriptor.
 #[derive(Clone, Debug)]
-pub(super) enum Source {
-    Local(PathBuf, Version),
-    #[expect(dead_code, reason = "no table lists remote files yet")]
-    Remote(Arc<dyn ObjectStore>, ObjectMeta),
+pub(super) struct Source {
+    /// What messages call it.
+    name: Arc<Path>,
+    location: Location,
+}
+
+#[derive(Clone, Debug)]
+enum Location {
+    Local(Arc<Path>, Version),
+    Remote(Arc<Object>),
 }
 
 /// The length, and the time of the last write.
@@ -39,37 +44,50 @@ fn version(status: &Metadata) -> Version {
 
 impl Source {
     /// The file as it is now.
-    pub fn local(path: &Path) -> io::Result<Self> {
-        Ok(Self::Local(path.to_owned(), version(&path.metadata()?)))
+    pub fn local(path: &Path, name: &Path) -> io::Result<Self> {
+        let (version, name) = (version(&path.metadata()?), Arc::<Path>::from(name));
+        let path = match *path == *name {
+            true => Arc::clone(&name),
+            false => path.into(),
+        };
+        let location = Location::Local(path, version);
+        Ok(Self { name, location })
+    }
+
+    pub fn remote(object: Arc<Object>, url: &Path) -> Self {
+        Self {
+            name: url.into(),
+            location: Location::Remote(object),
+        }
     }
 
     pub fn len(&self) -> u64 {
-        match self {
-            Self::Local(_, (len, _)) => *len,
-            Self::Remote(_, object) => object.size,
+        match &self.location {
+            Location::Local(_, (len, _)) => *len,
+            Location::Remote(object) => object.meta().size,
         }
     }
 
     pub fn local_path(&self) -> Option<&Path> {
-        match self {
-            Self::Local(path, _) => Some(path),
-            Self::Remote(..) => None,
+        match &self.location {
+            Location::Local(path, _) => Some(path),
+            Location::Remote(..) => None,
         }
     }
 
     /// How much an [`Extent`] holds beyond what it has been asked for.
     pub fn read_ahead_bytes(&self) -> usize {
-        match self {
-            Self::Local(..) => LOCAL_READ_AHEAD_BYTES,
-            Self::Remote(..) => REMOTE_READ_AHEAD_BYTES,
+        match &self.location {
+            Location::Local(..) => LOCAL_READ_AHEAD_BYTES,
+            Location::Remote(..) => REMOTE_READ_AHEAD_BYTES,
         }
     }
 
     /// The whole file, as an extent.
     pub fn open(&self) -> io::Result<Extent> {
-        let handle = match self {
-            Self::Local(path, version) => Handle::Local(File::open(path)?, *version),
-            Self::Remote(store, object) => Handle::Remote(Arc::clone(store), object.clone()),
+        let handle = match &self.location {
+            Location::Local(path, version) => Handle::Local(File::open(path)?, *version),
+            Location::Remote(object) => Handle::Remote(Arc::clone(object)),
         };
         Ok(Extent {
             handle: Arc::new(handle),
@@ -82,45 +100,28 @@ impl Source {
 
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Local(path, _) => path.display().fmt(f),
-            Self::Remote(_, object) => object.location.fmt(f),
-        }
+        self.name.display().fmt(f)
     }
 }
 
 enum Handle {
     Local(File, Version),
-    Remote(Arc<dyn ObjectStore>, ObjectMeta),
+    Remote(Arc<Object>),
 }
 
 impl Handle {
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let changed = || io::Error::other("it has changed since the table was opened");
         match self {
             Self::Local(file, expected) => {
                 let outcome = file.read_exact_at(buffer, offset);
                 // A write updates the time before the data, so this check comes after the read.
                 if version(&file.metadata()?) != *expected {
-                    return Err(changed());
+                    return Err(io::Error::other(CHANGED));
                 }
                 outcome
             }
-            Self::Remote(store, expected) => {
-                let (store, path) = (Arc::clone(store), expected.location.clone());
-                let range = offset..offset + buffer.len() as u64;
-                let options = GetOptions::new().with_range(Some(range));
-                let (found, bytes) = block_on(async move {
-                    let response = store.get_opts(&path, options).await?;
-                    Ok((response.meta.clone(), response.bytes().await?))
-                })?;
-                // A listing and a response may differ in the quotes around a tag.
-                let tags = found.e_tag.as_deref().zip(expected.e_tag.as_deref());
-                let differs = tags.is_some_and(|(a, b)| a.trim_matches('"') != b.trim_matches('"'));
-                if differs || found.size != expected.size || bytes.len() != buffer.len() {
-                    return Err(changed());
-                }
-                buffer.copy_from_slice(&bytes);
+            Self::Remote(object) => {
+                buffer.copy_from_slice(&object.read(offset..offset + buffer.len() as u64)?);
                 Ok(())
             }
         }

@@ -43,6 +43,12 @@ pub(super) fn bounds(groups: &[RowGroup], field: &Field, bound: Bound) -> Option
 
 fn bounds_in_file(groups: &[RowGroup], field: &Field, bound: Bound) -> Option<ArrayRef> {
     let file = &groups.first()?.file;
+    // Dictionaries of many files may not fit one array.
+    if let Some(value) = file.partition_value(field.name())
+        && !matches!(value, ScalarValue::Dictionary(..))
+    {
+        return value.to_array_of_size(groups.len()).ok();
+    }
     let column = file.layout.find(field.name())?;
     let (leaf, stored) = (column.flat_leaf()?, &column.field);
     let lossless = stored.data_type() == field.data_type()
@@ -79,7 +85,8 @@ fn is_ordered_rightly(group: &RowGroup, leaf: usize) -> bool {
 
 pub(super) fn null_count(group: &RowGroup, name: &str) -> Option<u64> {
     let Some(column) = group.column(name) else {
-        return Some(group.rows() as u64);
+        let is_null = group.file.partition_value(name).is_none();
+        return Some(if is_null { group.rows() as u64 } else { 0 });
     };
     let chunk = group.metadata().column(column.flat_leaf()?);
     if chunk.column_descr().max_def_level() == 0 {

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
 use datafusion::common::{DFSchema, Statistics, plan_err, project_schema};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
@@ -13,8 +14,10 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::exec::{ParquetScanExec, Resources};
-use super::file::{ParquetFile, RowGroup};
+use super::exec::Resources;
+use super::file::{ParquetFile, ParquetInput};
+use super::file_list::FileList;
+use super::request::ScanRequest;
 use super::statistics;
 use crate::host::limit_bytes;
 use crate::schema::{Caveat, CaveatKind, SchemaUnion};
@@ -39,7 +42,7 @@ use crate::schema::{Caveat, CaveatKind, SchemaUnion};
 pub struct ParquetTable {
     schema: SchemaRef,
     caveats: Vec<Caveat>,
-    groups: Vec<RowGroup>,
+    files: FileList,
 }
 
 impl ParquetTable {
@@ -50,35 +53,36 @@ impl ParquetTable {
     /// If there is no file, if one is unreadable, truncated or corrupt, or if two give a column
     /// types that have no common one. The message names the file.
     pub fn open(paths: Vec<PathBuf>) -> Result<Self> {
-        if paths.is_empty() {
+        let inputs = paths.iter().map(|path| ParquetInput::local(path, path));
+        Self::open_partitioned(inputs.collect::<Result<_>>()?, &Fields::empty())
+    }
+
+    /// Like [`Self::open`], for files or objects that have values of the `partition_columns`.
+    #[doc(hidden)]
+    pub fn open_partitioned(inputs: Vec<ParquetInput>, partition_columns: &Fields) -> Result<Self> {
+        if inputs.is_empty() {
             return plan_err!("a Parquet table needs at least one file");
         }
-        let files = paths
-            .into_iter()
-            .map(|path| ParquetFile::open(&path).map(Arc::new));
-        let files = files.collect::<Result<Vec<_>>>()?;
         let mut union = SchemaUnion::default();
-        for file in &files {
+        let files = FileList::open(inputs, |file| {
             union.add(&file.source.to_string(), file.stored_columns());
-        }
-        let (schema, caveats) = union.finish();
+            Ok(())
+        })?;
+        let (stored, caveats) = union.finish();
         if let Some(clash) = caveats.iter().find(|c| c.kind != CaveatKind::Unreadable) {
             return plan_err!("{}", clash.message);
         }
+        let fields = stored.fields().iter().chain(partition_columns).cloned();
         Ok(Self {
-            schema: Arc::new(schema),
+            schema: Arc::new(Schema::new(Fields::from_iter(fields))),
             caveats,
-            groups: files
-                .into_iter()
-                .flat_map(ParquetFile::row_groups)
-                .collect(),
+            files,
         })
     }
 
-    /// The files that hold its rows.
-    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
-        let files = self.groups.chunk_by(|a, b| Arc::ptr_eq(&a.file, &b.file));
-        files.filter_map(|groups| groups[0].file.source.local_path())
+    /// The files that hold its rows. `None` if any is not local.
+    pub(crate) fn paths(&self) -> Option<Vec<&Path>> {
+        self.files.inputs().map(ParquetInput::local_path).collect()
     }
 }
 
@@ -93,7 +97,12 @@ impl TableProvider for ParquetTable {
     }
 
     fn statistics(&self) -> Option<Statistics> {
-        Some(statistics::summarize(&self.groups, &self.schema))
+        let Some(files) = self.files.kept_files() else {
+            let unknown = Statistics::new_unknown(&self.schema);
+            return Some(unknown.with_num_rows(Precision::Exact(self.files.rows())));
+        };
+        let groups = Vec::from_iter(files.into_iter().flat_map(ParquetFile::row_groups));
+        Some(statistics::summarize(&groups, &self.schema))
     }
 
     fn supports_filters_pushdown(
@@ -114,23 +123,18 @@ impl TableProvider for ParquetTable {
         if let Some(caveat) = self.caveats.iter().find(is_read) {
             return plan_err!("{}", caveat.message);
         }
-        let mut groups = self.groups.clone();
-        if let Some(filter) = conjunction(filters.iter().cloned().map(unnormalize_col)) {
-            // Pruning only saves work: the plan above applies the filter in any case.
-            let columns = DFSchema::try_from(self.schema())?;
-            if let Ok(predicate) = session.create_physical_expr(filter, &columns) {
-                statistics::prune(&mut groups, &self.schema, predicate);
-            }
-        }
+        let columns = DFSchema::try_from(self.schema())?;
+        let filter = conjunction(filters.iter().cloned().map(unnormalize_col));
+        let predicate = filter.and_then(|all| session.create_physical_expr(all, &columns).ok());
+        let request = ScanRequest {
+            schema: project_schema(&self.schema, projection)?,
+            pruning: predicate.map(|predicate| (predicate, self.schema())),
+            limit: limit.filter(|_| filters.is_empty()),
+        };
         let resources = Resources {
             threads: session.config().target_partitions(),
             limit_bytes: limit_bytes(session.runtime_env()),
         };
-        Ok(Arc::new(ParquetScanExec::new(
-            groups,
-            project_schema(&self.schema, projection)?,
-            limit.filter(|_| filters.is_empty()),
-            resources,
-        )))
+        self.files.scan(request, resources)
     }
 }

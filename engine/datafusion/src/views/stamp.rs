@@ -203,8 +203,10 @@ impl<'a> Stamper<'a> {
         let (provider, mut stamp) = (table.provider()?, Stamp::default());
         if let Some(files) = self.watched.files_of(&provider) {
             files.iter().try_for_each(|file| stamp.add_file(file))?;
-        } else if let Some(table) = provider.downcast_ref::<ParquetTable>() {
-            table.paths().try_for_each(|file| stamp.add_file(file))?;
+        } else if let Some(table) = provider.downcast_ref::<ParquetTable>()
+            && let Some(files) = table.paths()
+        {
+            files.iter().try_for_each(|file| stamp.add_file(file))?;
         } else if let Some(table) = provider.downcast_ref::<MemTable>() {
             stamp.add_batches(table).await;
         } else if let Some(table) = provider.downcast_ref::<ListingTable>() {

@@ -17,7 +17,7 @@ use super::destination::{
     Destination, Existing, is_output_file, note_kept_files, refuse_to_replace,
 };
 use super::encoder::Sink;
-use crate::remote::block_on;
+use crate::remote::{block_on, io_error, request};
 
 /// The least that S3 takes for a part other than the last.
 const PART_BYTES: usize = 5 << 20;
@@ -66,7 +66,7 @@ impl PendingObjects {
             Existing::Replace => usize::MAX,
         };
         let listing = store.list(Some(&path)).take(most);
-        let found: Vec<_> = block_on(listing.map_ok(|object| object.location).try_collect())?;
+        let found: Vec<_> = request(listing.map_ok(|object| object.location).try_collect())?;
         let mut pending = Self::object(store, path);
         pending.is_folder = true;
         if existing == Existing::Replace {
@@ -93,7 +93,7 @@ impl PendingObjects {
 
     fn delete(&self, path: Path) -> io::Result<()> {
         let store = Arc::clone(&self.store);
-        block_on(async move { store.delete(&path).await })
+        request(async move { store.delete(&path).await })
     }
 }
 
@@ -106,7 +106,7 @@ impl Destination for PendingObjects {
         };
         self.end_last_file()?;
         let (store, target) = (Arc::clone(&self.store), path.clone());
-        let parts = block_on(async move { store.put_multipart(&target).await })?;
+        let parts = request(async move { store.put_multipart(&target).await })?;
         let upload = Arc::new(Mutex::new(Upload {
             path,
             parts: Some(parts),
@@ -159,18 +159,18 @@ impl Upload {
         let parts = self.parts.as_mut().ok_or(io::ErrorKind::NotConnected)?;
         let part = PutPayload::from(std::mem::take(&mut self.buffer));
         self.sent_parts += 1;
-        block_on(parts.put_part(part))
+        request(parts.put_part(part))
     }
 
     fn complete(&mut self) -> io::Result<()> {
         let mut parts = self.parts.take().ok_or(io::ErrorKind::NotConnected)?;
         let (parts, outcome) = block_on(async move {
             let outcome = parts.complete().await;
-            Ok((parts, outcome))
-        })?;
+            (parts, outcome)
+        });
         outcome.map(drop).map_err(|cause| {
             self.parts = Some(parts);
-            io::Error::other(cause.to_string())
+            io_error(&cause)
         })
     }
 }

@@ -152,6 +152,7 @@ impl Sampler<'_> {
             delimiter,
             quotes: !self.flags.no_quotes,
             escape: self.flags.escape.filter(|&escape| escape != b'"'),
+            allows_padding: true,
         }
     }
 

@@ -5,6 +5,7 @@
 //! into `chunks` of whole `records`, and parse those in parallel.
 
 mod chunks;
+mod declared;
 mod header;
 mod layout;
 mod records;
@@ -17,12 +18,14 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 
+pub(super) use self::declared::DeclaredCsv;
 use self::rows::Rows;
 use self::schema::{CsvFile, TableProfile};
 use super::file::InputFile;
 use super::options::TextArgs;
 use super::parallel::{Jobs, Workers};
-use super::scan::{Batches, ChunkedFiles, FileTable, Reader, Remark, batch_of, parse_job};
+use super::reader::{Batches, ChunkedFiles, Reader, Remark, batch_of, parse_job};
+use super::table::FileTable;
 use super::value::{ColumnBuilder, ColumnFormat, Conventions, DecimalMark};
 use crate::Result;
 use crate::pieces::{PIECE_BYTES, PIECE_ROWS};
@@ -53,16 +56,15 @@ pub(super) fn open(
         fields.push(Field::new(&column.name, format.data_type(), true));
         formats.push((id, format));
     }
-    let files = CsvFiles {
+    // Files without even a header have been left out.
+    let files = table.files.iter().map(|f| f.layout.file.clone()).collect();
+    let reader = CsvFiles {
         files: table.files,
         formats,
     };
-    Ok(FileTable {
-        reader: Reader::Parallel(Arc::new(files), workers.clone()),
-        schema: Arc::new(Schema::new(fields)),
-        remarks,
-        size: Some((table.rows, table.bytes)),
-    })
+    let reader = Reader::Parallel(Arc::new(reader), workers.clone());
+    let schema = Arc::new(Schema::new(fields));
+    Ok(FileTable::new(files, reader, schema).with_findings(remarks, (table.rows, table.bytes)))
 }
 
 #[derive(Debug)]
@@ -80,10 +82,6 @@ struct ScanColumn {
 }
 
 impl ChunkedFiles for CsvFiles {
-    fn count(&self) -> usize {
-        self.files.len()
-    }
-
     fn jobs(&self, file: usize, columns: &[usize], schema: SchemaRef) -> Result<Jobs<Batches>> {
         let CsvFile { layout, fields } = &self.files[file];
         let positions: HashMap<usize, usize> = fields.iter().map(|f| f.0).zip(0..).collect();

@@ -16,12 +16,14 @@ pub(super) struct Dialect {
     pub(super) quotes: bool,
     /// Makes a quote, a delimiter or itself part of a value. Before other characters it is text.
     pub(super) escape: Option<u8>,
+    /// Whether a quote opens a value even after spaces.
+    pub(super) allows_padding: bool,
 }
 
 impl Dialect {
     /// Whether `byte` is white space that may stand around a quoted value.
     pub(super) fn is_padding(self, byte: u8) -> bool {
-        matches!(byte, b' ' | b'\t') && Some(byte) != self.delimiter
+        self.allows_padding && matches!(byte, b' ' | b'\t') && Some(byte) != self.delimiter
     }
 
     fn can_escape(self, byte: u8) -> bool {

@@ -10,7 +10,8 @@ use datafusion::arrow::buffer::{BooleanBuffer, Buffer};
 use datafusion::arrow::error::Result;
 use datafusion::arrow::ipc::{self, CompressionType};
 
-use super::file::{ArrowFile, damaged};
+use super::error::damaged;
+use crate::input::file::OpenFile;
 use crate::pieces::PIECE_BYTES;
 
 /// A buffer up to this size is decompressed at once, since a decoder would be larger.
@@ -60,7 +61,7 @@ impl Footprint {
 
 /// The parts of a batch that no column has taken yet, in the order of the schema.
 pub(super) struct Body {
-    file: Arc<ArrowFile>,
+    file: Arc<OpenFile>,
     range: Range<u64>,
     codec: Option<CompressionType>,
     nodes: VecDeque<ipc::FieldNode>,
@@ -69,7 +70,7 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub(super) fn new(file: Arc<ArrowFile>, range: Range<u64>, batch: ipc::RecordBatch) -> Self {
+    pub(super) fn new(file: Arc<OpenFile>, range: Range<u64>, batch: ipc::RecordBatch) -> Self {
         Self {
             file,
             range,
@@ -133,7 +134,7 @@ impl Body {
 
 /// Where a buffer is in the file.
 pub(super) struct StoredBuffer {
-    pub(super) file: Arc<ArrowFile>,
+    pub(super) file: Arc<OpenFile>,
     pub(super) range: Range<u64>,
     pub(super) codec: Option<CompressionType>,
 }
@@ -160,7 +161,7 @@ impl StoredBuffer {
     }
 }
 
-struct FileRange(Arc<ArrowFile>, Range<u64>);
+struct FileRange(Arc<OpenFile>, Range<u64>);
 
 impl Read for FileRange {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use spillring_datafusion::schema::{map_leaves, plain};
 
 use super::body::{Bits, Body, Offsets, Source};
-use super::file::damaged;
+use super::error::damaged;
 use super::gather::{self, Gather, TextDictionary, ViewBuffers};
 use crate::pieces::PIECE_BYTES;
 

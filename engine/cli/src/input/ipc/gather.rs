@@ -13,7 +13,7 @@ use datafusion::arrow::error::Result;
 use parking_lot::Mutex;
 
 use super::body::{Source, StoredBuffer};
-use super::file::damaged;
+use super::error::damaged;
 use super::spool::Spool;
 
 const VIEW_BYTES: usize = 16;

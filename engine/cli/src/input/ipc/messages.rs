@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::arrow::error::{ArrowError, Result};
@@ -10,7 +9,8 @@ use datafusion::arrow::ipc::{self, Endianness};
 use spillring_datafusion::schema::{StoredColumn, stored_columns};
 
 use super::body::Footprint;
-use super::file::{ArrowFile, damaged};
+use super::error::damaged;
+use crate::input::file::OpenFile;
 
 const MAGIC: &[u8] = b"ARROW1";
 const CONTINUATION: u32 = u32::MAX;
@@ -21,7 +21,7 @@ pub(super) struct FileColumn {
 }
 
 pub(super) struct Messages {
-    pub(super) file: Arc<ArrowFile>,
+    pub(super) file: Arc<OpenFile>,
     len: u64,
     next: Next,
 }
@@ -45,8 +45,8 @@ impl Message {
 }
 
 impl Messages {
-    pub(super) fn open(path: &Path) -> Result<(Vec<FileColumn>, Self)> {
-        let file = Arc::new(ArrowFile::open(path)?);
+    pub(super) fn open(file: OpenFile) -> Result<(Vec<FileColumn>, Self)> {
+        let file = Arc::new(file);
         let mut messages = Self {
             len: file.len(),
             file,

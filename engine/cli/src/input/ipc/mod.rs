@@ -6,31 +6,30 @@
 
 mod body;
 mod cursor;
-mod file;
+mod error;
 mod gather;
 mod messages;
 mod reader;
 mod spool;
 
-use std::cell::Cell;
-use std::panic::{self, AssertUnwindSafe};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::arrow::error::{ArrowError, Result as ArrowResult};
 use spillring_datafusion::schema::{CaveatKind, SchemaUnion, map_leaves, plain};
 
-use self::file::{Changed, damaged};
+use self::error::guarded;
 use self::messages::Messages;
 use self::reader::FileReader;
-use super::scan::{Batches, FileTable, Files, Remark};
-use crate::{Error, Result};
+use super::file::InputFile;
+use super::reader::{Batches, Files, Reader, Remark};
+use super::table::FileTable;
+use crate::Result;
 
-pub(super) fn open(paths: Vec<PathBuf>) -> Result<FileTable> {
+pub(super) fn open(files: Vec<InputFile>) -> Result<FileTable> {
     let (mut union, mut rows, mut bytes) = (SchemaUnion::default(), 0_usize, 0_usize);
-    for path in &paths {
-        let (columns, messages) = guarded(path, || Messages::open(path))?;
+    for file in &files {
+        let (path, opened) = (file.name(), file.open()?);
+        let (columns, messages) = guarded(path, || Messages::open(opened))?;
         let size = guarded(path, || messages.measure())?;
         (rows, bytes) = (rows.saturating_add(size.0), bytes + size.1);
         let columns = columns.into_iter().map(|column| {
@@ -55,64 +54,21 @@ pub(super) fn open(paths: Vec<PathBuf>) -> Result<FileTable> {
         };
         (caveat.column, remark)
     });
-    Ok(FileTable {
-        reader: super::scan::Reader::Serial(Arc::new(IpcFiles(paths))),
-        schema: Arc::new(schema),
-        remarks: remarks.collect(),
-        // A damaged count must not overflow the planner's estimates.
-        size: Some((rows.min(1 << 40), bytes)),
-    })
-}
-
-/// Names the file in an error. Arrow panics at some kinds of damage, and that is an error too.
-fn guarded<T>(path: &Path, read: impl FnOnce() -> ArrowResult<T>) -> Result<T> {
-    thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            if !GUARDED.get() {
-                report(panic);
-            }
-        }));
-    });
-    GUARDED.set(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(read));
-    GUARDED.set(false);
-    let outcome = outcome.unwrap_or_else(|_| Err(damaged("its metadata is invalid")));
-    outcome.map_err(|error| {
-        let cause = match error {
-            ArrowError::IoError(_, cause)
-                if cause.raw_os_error().is_some()
-                    || cause.get_ref().is_some_and(|e| e.is::<Changed>()) =>
-            {
-                return Error::reading(path, cause);
-            }
-            ArrowError::CastError(cause) | ArrowError::SchemaError(cause) => {
-                return Error::reading(path, cause);
-            }
-            ArrowError::IpcError(cause) => cause,
-            other => other.to_string(),
-        };
-        Error::reading(
-            path,
-            format_args!("it is cut short, damaged or not Arrow ({cause})"),
-        )
-    })
+    let reader = Reader::Serial(Arc::new(IpcFiles(files.clone())));
+    // A damaged count must not overflow the planner's estimates.
+    let size = (rows.min(1 << 40), bytes);
+    Ok(FileTable::new(files, reader, Arc::new(schema)).with_findings(remarks.collect(), size))
 }
 
 #[derive(Debug)]
-struct IpcFiles(Vec<PathBuf>);
+struct IpcFiles(Vec<InputFile>);
 
 impl Files for IpcFiles {
-    fn count(&self) -> usize {
-        self.0.len()
-    }
-
     fn read(&self, file: usize, _columns: &[usize], schema: SchemaRef) -> Result<Batches> {
-        let path = self.0[file].clone();
-        let mut reader = guarded(&path, || FileReader::open(&path, schema))?;
-        let next = move || guarded(&path, || reader.next_batch()).transpose();
+        let file = self.0[file].clone();
+        let opened = file.open()?;
+        let mut reader = guarded(file.name(), || FileReader::open(opened, schema))?;
+        let next = move || guarded(file.name(), || reader.next_batch()).transpose();
         Ok(Box::new(std::iter::from_fn(next)))
     }
 }

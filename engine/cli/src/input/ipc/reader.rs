@@ -1,6 +1,5 @@
 //! Reads the wanted columns of one file, a small batch at a time.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -15,8 +14,9 @@ use spillring_datafusion::schema::{convert, map_leaves};
 
 use super::body::Body;
 use super::cursor::{Cursor, Dictionaries, dictionary_id, is_text};
-use super::file::damaged;
+use super::error::damaged;
 use super::messages::{FileColumn, Message, Messages};
+use crate::input::file::OpenFile;
 use crate::pieces::{PIECE_BYTES, PIECE_ROWS, pieces};
 
 pub(super) struct FileReader {
@@ -37,8 +37,8 @@ pub(super) struct FileReader {
 }
 
 impl FileReader {
-    pub(super) fn open(path: &Path, schema: SchemaRef) -> Result<Self> {
-        let (columns, messages) = Messages::open(path)?;
+    pub(super) fn open(file: OpenFile, schema: SchemaRef) -> Result<Self> {
+        let (columns, messages) = Messages::open(file)?;
         let fields: Vec<_> = columns.iter().map(|c| c.stored.field.clone()).collect();
         let is_wanted = |&index: &usize| schema.index_of(fields[index].name()).is_ok();
         let wanted: Vec<_> = (0..columns.len()).filter(is_wanted).collect();

@@ -7,16 +7,16 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, BooleanBuilder, Float64Builder, Int64Builder, ListArray, MapArray, NullBufferBuilder,
-    StringBuilder, StructArray,
+    ArrayRef, AsArray, BooleanBuilder, Float64Builder, Int64Builder, ListArray, MapArray,
+    NullBufferBuilder, StringArray, StringBuilder, StructArray, new_null_array,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
 use datafusion::arrow::error::Result as ArrowResult;
 
 use super::cursor::{Cursor, content};
 use super::key::KeyIndex;
-use crate::input::scan::cast_exactly;
 use crate::input::value::{Cell, ColumnBuilder, ColumnFormat, DecimalMark};
 use crate::terminal::excerpt;
 
@@ -174,7 +174,7 @@ impl Builder {
     fn push_scalar(&mut self, text: &str) -> Option<()> {
         match &mut self.values {
             Values::Boolean(values) => values.append_value(text.parse().ok()?),
-            Values::Integer(values) => values.append_value(text.parse().ok()?),
+            Values::Integer(values) => values.append_value(parse_integer(text)?),
             // Unlike the JSON parser's, this conversion always finds the nearest double.
             Values::Float(values) => values.append_value(text.parse().ok()?),
             Values::Text(values) => values.append_value(text),
@@ -216,6 +216,39 @@ impl Builder {
             }
         };
         cast_exactly(array, &self.data_type)
+    }
+}
+
+/// A declared column of integers may be written as `3.0`.
+fn parse_integer(text: &str) -> Option<i64> {
+    (text.parse().ok()).or_else(|| text.strip_suffix(".0")?.parse().ok())
+}
+
+/// Casts `array` to a declared type, and fails where a value does not fit.
+fn cast_exactly(array: ArrayRef, data_type: &DataType) -> ArrowResult<ArrayRef> {
+    let options = CastOptions {
+        safe: false,
+        ..CastOptions::default()
+    };
+    let cast = |array: &ArrayRef, to: &DataType| cast_with_options(array, to, &options);
+    match data_type {
+        _ if array.data_type() == data_type => Ok(array),
+        _ if array.null_count() == array.len() => Ok(new_null_array(data_type, array.len())),
+        // A time may be written as a count since 1970, and an integer with a fraction of zero.
+        _ if data_type.is_temporal() => (cast(&array, data_type))
+            .or_else(|error| cast(&cast(&array, &DataType::Int64).or(Err(error))?, data_type)),
+        _ if data_type.is_integer()
+            && let Some(texts) = array.as_string_opt::<i32>() =>
+        {
+            let whole = texts
+                .iter()
+                .map(|text| text.map(|t| t.strip_suffix(".0").unwrap_or(t)));
+            cast(
+                &(Arc::new(whole.collect::<StringArray>()) as ArrayRef),
+                data_type,
+            )
+        }
+        _ => cast(&array, data_type),
     }
 }
 

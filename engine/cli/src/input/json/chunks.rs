@@ -3,7 +3,9 @@
 //! Objects may be on one line each or on many, and may sit in one array, so that a `.json` file of
 //! any size streams too.
 
-use serde::de::DeserializeSeed;
+use std::marker::PhantomData;
+
+use serde::de::{DeserializeSeed, IgnoredAny};
 
 use crate::input::file::InputFile;
 use crate::input::text::{CHUNK_BYTES, Text};
@@ -51,6 +53,10 @@ impl Chunk {
         let mut parser = serde_json::Deserializer::from_str(self.object(row));
         let line = self.objects[row].1;
         (seed.deserialize(&mut parser)).map_err(|error| self.syntax_error(line, &error))
+    }
+
+    pub(super) fn validate(&self) -> Result<()> {
+        (0..self.len()).try_for_each(|row| self.parse(row, PhantomData::<IgnoredAny>).map(drop))
     }
 
     /// The parser counts lines from the start of the object, and the message counts from the file's.

@@ -24,7 +24,8 @@ use self::shape::{Object, Shape};
 use super::file::InputFile;
 use super::options::TextArgs;
 use super::parallel::{self, Job, Jobs, Workers};
-use super::scan::{Batches, ChunkedFiles, FileTable, Reader, Remark, batch_of, parse_job};
+use super::reader::{Batches, ChunkedFiles, Reader, Remark, batch_of, parse_job};
+use super::table::FileTable;
 use super::text::Text;
 use super::value::{ColumnFormat, ColumnProfile, Conventions};
 use crate::pieces::{PIECE_BYTES, PIECE_ROWS};
@@ -61,17 +62,36 @@ pub(super) fn open(
         fields.push(Field::new(key, data_type, true));
         dates.push(date);
     }
-    let files = JsonFiles {
-        files,
+    let reader = JsonFiles {
+        files: files.clone(),
         encoding: flags.encoding,
         dates,
+        is_validated: true,
     };
-    Ok(FileTable {
-        reader: Reader::Parallel(Arc::new(files), workers.clone()),
-        schema: Arc::new(Schema::new(fields)),
-        remarks,
-        size: Some((rows.objects, bytes)),
-    })
+    let reader = Reader::Parallel(Arc::new(reader), workers.clone());
+    let table = FileTable::new(files, reader, Arc::new(Schema::new(fields)));
+    Ok(table.with_findings(remarks, (rows.objects, bytes)))
+}
+
+/// A table whose columns were declared by `CREATE EXTERNAL TABLE`. `None` if one holds bytes,
+/// which only Arrow's reader decodes from hexadecimal.
+pub(super) fn declared(
+    files: Vec<InputFile>,
+    schema: SchemaRef,
+    workers: &Workers,
+) -> Option<FileTable> {
+    let fields = schema.flattened_fields();
+    if fields.iter().any(|field| field.data_type().is_binary()) {
+        return None;
+    }
+    let reader = JsonFiles {
+        files: files.clone(),
+        encoding: None,
+        dates: vec![None; schema.fields().len()],
+        is_validated: false,
+    };
+    let reader = Reader::Parallel(Arc::new(reader), workers.clone());
+    Some(FileTable::new(files, reader, schema))
 }
 
 /// The shape of all rows, and the bytes of their text.
@@ -137,20 +157,22 @@ struct JsonFiles {
     encoding: Option<&'static Encoding>,
     /// For each column, how its strings become dates, if they do.
     dates: Vec<Option<ColumnFormat>>,
+    /// Whether the files have been parsed once already.
+    is_validated: bool,
 }
 
 impl ChunkedFiles for JsonFiles {
-    fn count(&self) -> usize {
-        self.files.len()
-    }
-
     fn jobs(&self, file: usize, columns: &[usize], schema: SchemaRef) -> Result<Jobs<Batches>> {
         let dates: Arc<[_]> = columns.iter().map(|&at| self.dates[at].clone()).collect();
+        let is_validated = self.is_validated;
         let mut chunks = Chunks::new(Text::open(&self.files[file], self.encoding)?);
         Ok(Box::new(std::iter::from_fn(move || {
             let job = chunks.next().transpose()?.map(|chunk| {
                 let (dates, schema, mut row) = (dates.clone(), schema.clone(), 0);
                 parse_job(chunk.bytes(), move || {
+                    if row == 0 && !is_validated {
+                        chunk.validate()?;
+                    }
                     next_batch(&chunk, &mut row, &dates, &schema)
                 })
             });

@@ -4,7 +4,7 @@ use super::column::{ColumnFormat, Kind};
 use super::number::{self, DecimalMark};
 use super::profile::{ColumnProfile, NULL_ANYWHERE, ORDERS, fitting};
 use super::time::{self, CENTURY_PIVOT, DateOrder};
-use crate::input::scan::Remark;
+use crate::input::reader::Remark;
 use crate::terminal::excerpt;
 
 const DECIMAL_DIGITS: usize = 38;

@@ -134,7 +134,10 @@ impl Column {
         let left = self.group.rows() - self.done_rows;
         let rows = left.min(self.step_rows - self.done_rows % self.step_rows);
         let array: Option<ArrayRef> = match &mut self.decoder {
-            Decoder::Absent => Some(new_null_array(field.data_type(), rows)),
+            Decoder::Absent => Some(match self.group.file.partition_value(field.name()) {
+                Some(value) => value.to_array_of_size(rows).map_err(corrupt)?,
+                None => new_null_array(field.data_type(), rows),
+            }),
             Decoder::Text(decoder) => Some(decoder.read(rows)?),
             Decoder::General(reader) => {
                 let batch = reader.next().transpose()?;
