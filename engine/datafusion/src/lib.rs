@@ -2,17 +2,20 @@
 //!
 //! After [`install`], windows and sorts run on spillring's operators, and DataFusion's own
 //! operators take their memory and their spill files from the runtime. [`ParquetTable`] scans
-//! files in bounded memory. [`plan_sql`] plans SQL text with corrections to DataFusion's dialect.
+//! files in bounded memory. [`plan_sql`] plans SQL text with corrections to DataFusion's dialect,
+//! and [`execute_plan`] keeps the rows of `CREATE TABLE` in blocks.
 
 #![forbid(unsafe_code)]
 
 mod aggregates;
+mod block_stream;
 mod exec;
 mod host;
 mod plan;
 mod rewrite;
 mod scan;
 mod sql;
+mod table;
 mod views;
 mod window_clause;
 
@@ -36,6 +39,7 @@ pub use plan::frame_rule;
 pub use scan::ParquetInput;
 pub use scan::ParquetTable;
 pub use sql::plan_sql;
+pub use table::execute_plan;
 pub use views::{Suggestion, ViewInfo, ViewOptions, ViewState, Views};
 
 /// Makes `ctx` run its queries within the memory limit of `runtime`, and spill to its tiers.
@@ -71,7 +75,7 @@ pub fn install(ctx: &SessionContext, runtime: &Runtime) -> Result<()> {
         plan::install(install_dialect(state.clone()), runtime),
         runtime,
     )?;
-    let builder = write::install(scan::install(builder));
+    let builder = table::install(write::install(scan::install(builder)));
     *state = views::install(builder, runtime).build();
     Ok(())
 }

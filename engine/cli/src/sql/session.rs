@@ -11,7 +11,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_pa
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use futures::TryStreamExt;
 use spillring::{Runtime, RuntimeBuilder};
-use spillring_datafusion::{Views, plan_sql};
+use spillring_datafusion::{Views, execute_plan, plan_sql};
 
 use super::progress::Progress;
 use super::signals::Interrupts;
@@ -149,7 +149,7 @@ impl Session {
     async fn plan_physically(&self, plan: Logical) -> Result<Planned> {
         let frame = match plan {
             Logical::Done(frame) => *frame,
-            Logical::Pending(plan) => self.context.execute_logical_plan(*plan).await?,
+            Logical::Pending(plan) => execute_plan(&self.context, *plan).await?,
         };
         Ok(Planned {
             content: content_of(frame.logical_plan()),

@@ -1,4 +1,4 @@
-//! `CREATE EXTERNAL TABLE` over CSV, JSON and Arrow files.
+//! `CREATE EXTERNAL TABLE` over files of every format.
 
 use crate::sandbox::Sandbox;
 
@@ -9,7 +9,8 @@ fn rows(sandbox: &Sandbox, definition: &str, query: &str) -> String {
         sandbox.sql("--format csv", &sql).ok()
     };
     let plan = run(format!("explain {query}"));
-    assert!(plan.contains("FileScanExec"), "{plan}");
+    let is_ours = plan.contains("FileScanExec") || plan.contains("ParquetScanExec");
+    assert!(is_ours, "{plan}");
     run(query.to_owned())
 }
 
@@ -48,7 +49,7 @@ fn json_is_read_as_it_was_declared() {
 
 #[test]
 fn partition_columns_are_read_and_prune() {
-    for format in ["csv", "json", "arrow"] {
+    for format in ["csv", "json", "arrow", "parquet"] {
         let sandbox = Sandbox::new();
         for (folder, value) in [("a", 1), ("b", 20), ("c", 300)] {
             sandbox.write(&format!("t/p={folder}/_SUCCESS"), "");

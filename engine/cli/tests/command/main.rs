@@ -13,6 +13,7 @@ mod host;
 mod json_input;
 mod memory;
 mod object_input;
+mod object_output;
 mod process;
 mod s3_server;
 mod sandbox;

@@ -141,3 +141,29 @@ fn external_tables_of_long_text_stay_within_the_bound() {
         run_within_bound(&sandbox, "", &sql);
     }
 }
+
+#[test]
+fn a_table_of_a_script_may_be_larger_than_the_limit() {
+    let sql = "create table t as select value v, repeat('x', 250) s from range(200000);
+               insert into t select * from t; delete from t where v % 4 = 0;
+               copy (select sum(length(s)) n from t) to 'n.csv'";
+    let sandbox = Sandbox::new();
+    run_within_bound(&sandbox, "", sql);
+    assert_eq!(sandbox.read("n.csv"), "n\n75000000\n");
+}
+
+#[test]
+fn the_footers_of_many_files_are_not_held_at_once() {
+    let sandbox = Sandbox::new();
+    let columns = Vec::from_iter((0..50).map(|c| format!("value c{c}"))).join(", ");
+    let options = "options (max_row_group_size 1)";
+    let sql = format!("copy (select {columns} from range(20)) to 'one.parquet' {options}");
+    sandbox.sql("", &sql).ok();
+    // Decoded, each footer takes about half a MiB.
+    let file = fs::read(sandbox.path("one.parquet")).unwrap();
+    (0..120).for_each(|k| sandbox.write(&format!("t/k={k}/0.parquet"), &file));
+    let sql = "copy (select count(*) n, sum(c0 + k) s from t where c1 >= 18) to 'n.csv'";
+    run_within_bound(&sandbox, "--hive -t t", sql);
+    let sum = 120 * (18 + 19) + 2 * (0..120).sum::<i32>();
+    assert_eq!(sandbox.read("n.csv"), format!("n,s\n240,{sum}\n"));
+}

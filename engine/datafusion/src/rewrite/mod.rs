@@ -16,8 +16,8 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
+use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF};
 
 use self::arithmetic::CheckArithmetic;
 pub(crate) use self::size::{QUERY_DEPTH, check_size};
@@ -49,7 +49,26 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     functions.extend(arithmetic::functions());
     functions.push(crate::window_clause::function());
     functions.push(asof::function());
+    // A host's own function of one of these names is registered later, and so stays.
+    functions.splice(0..0, json_functions());
     builder
+}
+
+/// Those that return plain types. `json_get` returns a union, which cannot be sorted or stored.
+fn json_functions() -> [Arc<ScalarUDF>; 10] {
+    use datafusion_functions_json::udfs::*;
+    [
+        json_as_text_udf(),
+        json_contains_udf(),
+        json_get_array_udf(),
+        json_get_bool_udf(),
+        json_get_float_udf(),
+        json_get_int_udf(),
+        json_get_json_udf(),
+        json_get_str_udf(),
+        json_length_udf(),
+        json_object_keys_udf(),
+    ]
 }
 
 /// Applies `rewrite` to each expression of `node`, and keeps the names of the node's columns.

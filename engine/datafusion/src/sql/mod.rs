@@ -15,6 +15,7 @@ mod clauses;
 mod column_names;
 mod frame_tokens;
 mod function_names;
+mod json;
 mod limits;
 mod named_windows;
 mod pass;
@@ -25,11 +26,13 @@ mod set_operations;
 mod spelling;
 mod timestamps;
 mod window_calls;
+mod unnest;
 
 use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
 
 use crate::rewrite::check_size;
@@ -68,6 +71,7 @@ pub(crate) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
     let dialect = dialect_from_str(options.dialect)
         .ok_or_else(|| plan_datafusion_err!("there is no SQL dialect {}", options.dialect))?;
     let tokens = frame_tokens::edit(limits::tokenize(dialect.as_ref(), sql)?);
+    let tokens = json::mark_arrows(dialect.as_ref(), tokens);
 
     let mut statements = DFParserBuilder::new(tokens)
         .with_dialect(dialect.as_ref())
@@ -82,6 +86,9 @@ pub(crate) fn parse(state: &SessionState, sql: &str) -> Result<Statement> {
 }
 
 fn rewrite(state: &SessionState, statement: &mut Statement) -> Result<()> {
+    pass::run(statement, &mut json::Extract)?;
+    pass::run(statement, &mut unnest::NameColumns)?;
+    drop_temporary(statement);
     pass::run(statement, &mut precedence::Reassociate)?;
     pass::run(statement, &mut named_windows::Resolve::default())?;
     pass::run(statement, &mut function_names::Rename { state })?;
@@ -92,6 +99,17 @@ fn rewrite(state: &SessionState, statement: &mut Statement) -> Result<()> {
     timestamps::correct(statement)?;
     pass::run(statement, &mut refuse::Ignored { state })?;
     limits::check_tree(statement)
+}
+
+/// Every table and view ends with its session, so `TEMPORARY` changes nothing.
+fn drop_temporary(statement: &mut Statement) {
+    if let Statement::Statement(statement) = statement {
+        match statement.as_mut() {
+            ast::Statement::CreateTable(table) => table.temporary = false,
+            ast::Statement::CreateView(view) => view.temporary = false,
+            _ => {}
+        }
+    }
 }
 
 async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {

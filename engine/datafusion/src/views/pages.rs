@@ -7,19 +7,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::buffer::Buffer;
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
-use datafusion::arrow::ipc::reader::StreamDecoder;
-use datafusion::arrow::ipc::writer::StreamWriter;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::arrow::array::{Array, RecordBatch};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
-use spillring::{Block, Need, Pool, Runtime, Share};
+use spillring::{Block, Need, Runtime};
 
 use super::worth::{self, Reads};
 use super::{ViewOptions, ViewState};
+use crate::block_stream::{BlockReader, BlockWriter, block_bytes, spare_pool};
 
 const READ_AHEAD_PAGES: usize = 4;
 
@@ -56,17 +54,19 @@ impl Pages {
         let mut writer = Writer::new(schema, runtime, options)?;
         while let Some(batch) = batches.try_next().await? {
             writer.write(&batch).await?;
-            let needs_disk = writer.bytes > limit_bytes as u64;
-            let is_hopeless = needs_disk && !beats_recomputing(writer.bytes, start.elapsed());
-            if !options.kept && (is_hopeless || writer.bytes > largest_bytes || writer.is_lost()) {
+            let needs_disk = writer.stream.bytes > limit_bytes as u64;
+            let is_hopeless =
+                needs_disk && !beats_recomputing(writer.stream.bytes, start.elapsed());
+            if !options.kept
+                && (is_hopeless || writer.stream.bytes > largest_bytes || writer.is_lost())
+            {
                 return Ok(None);
             }
         }
         drop(batches);
-        writer.stream.finish()?;
-        writer.flush(1).await?;
+        writer.finish().await?;
 
-        let (bytes, cost) = (writer.bytes, start.elapsed());
+        let (bytes, cost) = (writer.stream.bytes, start.elapsed());
         let is_pageable = options.kept || (options.pageable && beats_recomputing(bytes, cost));
         let pages = Self {
             bytes,
@@ -75,7 +75,7 @@ impl Pages {
             is_kept: options.kept,
             is_pageable,
             held: Mutex::new(Held {
-                blocks: Some(writer.blocks.into()),
+                blocks: Some(writer.stream.blocks.into()),
                 leases: 0,
                 reads: Reads::new(options.expected_reads, worth::now()),
             }),
@@ -119,15 +119,10 @@ pub(super) struct Lease {
 }
 
 impl Lease {
-    pub fn reader(&self) -> Reader {
+    pub fn reader(&self) -> BlockReader {
         self.pages.held.lock().reads.add_one(worth::now());
-        Reader {
-            blocks: self.blocks.clone(),
-            is_pageable: self.pages.is_pageable,
-            next: 0,
-            undecoded: Buffer::default(),
-            decoder: StreamDecoder::new(),
-        }
+        let need_after = need(self.pages.is_pageable);
+        BlockReader::new(self.blocks.clone(), READ_AHEAD_PAGES, need_after)
     }
 }
 
@@ -149,73 +144,37 @@ impl Drop for Lease {
     }
 }
 
+fn need(is_pageable: bool) -> Need {
+    if is_pageable { Need::Later } else { Need::Soon }
+}
+
 /// Lets the runtime have a page's memory before any other. One without a rank is never dropped.
 fn offer(block: &Block, rank: Option<f64>, is_pageable: bool) {
-    block.hint(if is_pageable { Need::Later } else { Need::Soon });
+    block.hint(need(is_pageable));
     if let Some(rank) = rank {
         block.make_discardable(rank * block.len() as f64);
     }
 }
 
-pub(super) struct Reader {
-    blocks: Arc<[Block]>,
-    is_pageable: bool,
-    next: usize,
-    undecoded: Buffer,
-    decoder: StreamDecoder,
-}
-
-impl Reader {
-    pub async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        loop {
-            if let Some(batch) = self.decoder.decode(&mut self.undecoded)? {
-                return Ok(Some(batch));
-            }
-            let Some(block) = self.blocks.get(self.next) else {
-                self.decoder.finish()?;
-                return Ok(None);
-            };
-            self.next += 1;
-            let ahead = self.blocks[self.next..].iter().take(READ_AHEAD_PAGES);
-            ahead
-                .filter(|block| !block.is_resident())
-                .for_each(Block::prefetch);
-            self.undecoded = Buffer::from(&*block.pin().await.map_err(external)?);
-            offer(block, None, self.is_pageable);
-        }
-    }
-}
-
 struct Writer {
-    pool: Pool,
+    stream: BlockWriter,
     options: ViewOptions,
     page_bytes: usize,
     schema: SchemaRef,
-    stream: StreamWriter<Vec<u8>>,
     start: Instant,
-    blocks: Vec<Block>,
-    bytes: u64,
     rows: usize,
 }
 
 impl Writer {
     fn new(schema: &SchemaRef, runtime: &Runtime, options: ViewOptions) -> Result<Self> {
-        // With no minimum and no share, the pool takes nothing from any query's.
-        let share = Share::named("materialized view").at_most(0).on_credit();
-        let pool = runtime
-            .try_admit(&[share])
-            .and_then(|mut pools| pools.pop());
+        let pool = spare_pool(runtime, "materialized view");
+        let page_bytes = block_bytes(runtime.limit_bytes());
         Ok(Self {
-            pool: pool.expect("a share without a minimum always fits"),
+            stream: BlockWriter::new(schema, pool, page_bytes)?,
             options,
-            page_bytes: (runtime.limit_bytes() / 256)
-                .next_power_of_two()
-                .clamp(16 << 10, 256 << 10),
+            page_bytes,
             schema: schema.clone(),
-            stream: StreamWriter::try_new(Vec::new(), schema)?,
             start: Instant::now(),
-            blocks: Vec::new(),
-            bytes: 0,
             rows: 0,
         })
     }
@@ -231,53 +190,34 @@ impl Writer {
             .num_rows()
             .div_ceil(bytes / self.page_bytes + 1)
             .max(1);
+        let batch = RecordBatch::try_new(self.schema.clone(), batch.columns().to_vec())?;
         for start in (0..batch.num_rows()).step_by(step) {
             let slice = batch.slice(start, step.min(batch.num_rows() - start));
-            let columns = slice.columns().iter().map(compact).collect();
-            self.stream
-                .write(&RecordBatch::try_new(self.schema.clone(), columns)?)?;
-            self.flush(self.page_bytes).await?;
+            let pages = self.stream.write(&slice).await?.len();
+            self.offer_latest(pages);
         }
         self.rows += batch.num_rows();
         Ok(())
     }
 
-    /// Moves what is encoded into pages, while there are at least `least_bytes` of it.
-    async fn flush(&mut self, least_bytes: usize) -> Result<()> {
-        let (encoded, mut done) = (self.stream.get_mut(), 0);
-        while encoded.len() - done >= least_bytes {
-            let len = self.page_bytes.min(encoded.len() - done);
-            let mut page = self.pool.allocate(len).await.map_err(external)?;
-            page.copy_from_slice(&encoded[done..done + len]);
-            done += len;
-            self.bytes += len as u64;
-
-            let reads = Reads::new(self.options.expected_reads, worth::now());
-            let rank = (!self.options.kept).then(|| reads.rank(self.start.elapsed(), self.bytes));
-            let block = page.unpin();
-            offer(&block, rank, self.options.pageable);
-            self.blocks.push(block);
-        }
-        encoded.drain(..done);
+    async fn finish(&mut self) -> Result<()> {
+        let pages = self.stream.finish().await?.len();
+        self.offer_latest(pages);
         Ok(())
+    }
+
+    fn offer_latest(&self, pages: usize) {
+        let reads = Reads::new(self.options.expected_reads, worth::now());
+        let rank =
+            (!self.options.kept).then(|| reads.rank(self.start.elapsed(), self.stream.bytes));
+        let latest = self.stream.blocks.iter().rev().take(pages).rev();
+        latest.for_each(|block| offer(block, rank, self.options.pageable));
     }
 
     /// A cheap early sign. Pages rank lower as the result grows, so the latest go first.
     fn is_lost(&self) -> bool {
-        let latest = self.blocks.iter().rev().take(2);
-        latest.chain(self.blocks.first()).any(Block::is_discarded)
+        let blocks = &self.stream.blocks;
+        let latest = blocks.iter().rev().take(2);
+        latest.chain(blocks.first()).any(Block::is_discarded)
     }
-}
-
-/// A slice of string views would be written with all the text that its array points into.
-fn compact(column: &ArrayRef) -> ArrayRef {
-    match column.data_type() {
-        DataType::Utf8View => Arc::new(column.as_string_view().gc()),
-        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
-        _ => column.clone(),
-    }
-}
-
-fn external(error: spillring::Error) -> DataFusionError {
-    DataFusionError::External(Box::new(error))
 }

@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 
 use super::source::TableId;
 use crate::ParquetTable;
+use crate::table::BlockTable;
 
 /// How long after one write a second may still get the same time: a few ticks of the kernel's
 /// clock, or two seconds on a file system that keeps no fractions.
@@ -207,6 +208,8 @@ impl<'a> Stamper<'a> {
             && let Some(files) = table.paths()
         {
             files.iter().try_for_each(|file| stamp.add_file(file))?;
+        } else if let Some(table) = provider.downcast_ref::<BlockTable>() {
+            stamp.add(table.version());
         } else if let Some(table) = provider.downcast_ref::<MemTable>() {
             stamp.add_batches(table).await;
         } else if let Some(table) = provider.downcast_ref::<ListingTable>() {

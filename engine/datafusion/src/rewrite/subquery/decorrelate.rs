@@ -128,13 +128,20 @@ impl Unnester<'_> {
             LogicalPlan::Sort(sort) if sort.fetch.is_none() => {
                 return self.unnest(sort.input.as_ref().clone());
             }
+            // `unnest` as the first table of a subquery.
+            LogicalPlan::Subquery(lateral)
+                if (shape::outer_columns(&node).iter()).all(|c| self.outer_columns.contains(c)) =>
+            {
+                return self.unnest(lateral.subquery.as_ref().clone());
+            }
             LogicalPlan::Filter(_)
+            | LogicalPlan::Unnest(_)
             | LogicalPlan::Projection(_)
             | LogicalPlan::SubqueryAlias(_)
             | LogicalPlan::Distinct(_)
             | LogicalPlan::Aggregate(_)
             | LogicalPlan::Window(_) => self.unnest(node.inputs()[0].clone())?,
-            _ => return refuse("UNNEST, VALUES, LATERAL or a recursive query"),
+            _ => return refuse("VALUES, LATERAL or a recursive query"),
         };
         if let (LogicalPlan::Filter(filter), None) = (&node, self.outer) {
             return self.take_conditions(filter.predicate.clone(), input);

@@ -6,6 +6,7 @@
 
 mod decorrelate;
 mod joins;
+mod lateral_unnest;
 mod membership;
 mod shape;
 
@@ -216,6 +217,9 @@ fn reads_only(expr: &Expr, schema: &DFSchema) -> bool {
 }
 
 fn rewrite_lateral(join: &Join, names: &AliasGenerator) -> Result<Option<LogicalPlan>> {
+    if let Some(plan) = lateral_unnest::without_join(join, names)? {
+        return Ok(Some(plan));
+    }
     let right = match join.right.as_ref() {
         LogicalPlan::SubqueryAlias(alias) => alias.input.as_ref(),
         other => other,
@@ -225,7 +229,6 @@ fn rewrite_lateral(join: &Join, names: &AliasGenerator) -> Result<Option<Logical
     };
     if !matches!(join.join_type, JoinType::Inner | JoinType::Left)
         || shape::is_simple_aggregate(subquery, join.left.schema())
-        || subquery.exists(|node| Ok(matches!(node, LogicalPlan::Unnest(_))))?
     {
         return Ok(None);
     }

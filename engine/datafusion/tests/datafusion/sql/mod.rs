@@ -1,9 +1,12 @@
 //! The corrections to DataFusion's SQL.
 
 mod joins;
+mod json;
+mod lateral;
 mod limits;
 mod subqueries;
 mod syntax;
+mod tables;
 mod values;
 mod windows;
 
@@ -11,7 +14,7 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::error::Result;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use spillring::Runtime;
-use spillring_datafusion::plan_sql;
+use spillring_datafusion::{execute_plan, plan_sql};
 use tempfile::TempDir;
 
 struct Session {
@@ -35,7 +38,7 @@ impl Session {
     /// The result, with a space between values and a bar between rows.
     async fn run(&self, sql: &str) -> Result<String> {
         let plan = plan_sql(&self.ctx.state(), sql).await?;
-        let batches = self.ctx.execute_logical_plan(plan).await?.collect().await?;
+        let batches = execute_plan(&self.ctx, plan).await?.collect().await?;
         let (options, mut rows) = (FormatOptions::new().with_null("NULL"), Vec::new());
         for batch in batches {
             let columns = batch.columns().iter();
