@@ -57,11 +57,12 @@ pub(crate) fn install(
         execution.sort_spill_reservation_bytes.min(limit_bytes / 64);
 
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
-    if !rules
-        .iter()
-        .any(|rule| rule.name() == BoundedScans { limit_bytes }.name())
-    {
-        rules.insert(0, Arc::new(BoundedScans { limit_bytes, stores }));
+    let scans = BoundedScans {
+        limit_bytes,
+        stores,
+    };
+    if !rules.iter().any(|rule| rule.name() == scans.name()) {
+        rules.insert(0, Arc::new(scans));
     }
     Ok(builder)
 }
