@@ -10,6 +10,10 @@ pub(super) fn corrupt(cause: impl Display) -> ParquetError {
     ParquetError::General(cause.to_string())
 }
 
+pub(super) fn wrong_length() -> ParquetError {
+    corrupt("its length is not that of its row group")
+}
+
 /// The message of an error, without the name of its kind.
 pub(super) fn message(error: ParquetError) -> String {
     match error {

@@ -8,26 +8,28 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_expr::projection::ProjectionMapping;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, conjunction};
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
-use datafusion::physical_plan::filter::batch_filter;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
-use datafusion::physical_plan::projection::{ProjectionExec, all_alias_free_columns};
+use datafusion::physical_plan::projection::{EmbeddedProjection, ProjectionExec, all_alias_free_columns, try_embed_projection};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs, StatisticsContext,
 };
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use super::file::RowGroup;
+use super::filter::ScanFilter;
 use super::reader::{Allowance, Reader};
 use super::{order, statistics};
 
@@ -38,6 +40,9 @@ const PARALLEL_BYTES: usize = 1 << 20;
 #[derive(Debug)]
 pub(crate) struct ParquetScanExec {
     groups: Arc<[RowGroup]>,
+    filter: ScanFilter,
+    /// The share of the rows that is expected to pass the filter, without the run-time filters.
+    selectivity: f64,
     limit: Option<usize>,
     /// How many threads it may use. A lone partition divides its columns among them.
     threads: usize,
@@ -48,8 +53,6 @@ pub(crate) struct ParquetScanExec {
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
     run: Mutex<Run>,
-    /// Predicates that rows may be dropped by, but need not be.
-    runtime_filters: Vec<Arc<dyn PhysicalExpr>>,
 }
 
 /// What the session that plans a scan has to run it with.
@@ -114,6 +117,8 @@ impl ParquetScanExec {
         );
         Self {
             groups: groups.into(),
+            filter: ScanFilter::default(),
+            selectivity: 1.0,
             limit,
             threads,
             allowance,
@@ -122,7 +127,6 @@ impl ParquetScanExec {
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             metrics: ExecutionPlanMetricsSet::new(),
             run: Mutex::default(),
-            runtime_filters: Vec::new(),
         }
     }
 
@@ -131,23 +135,67 @@ impl ParquetScanExec {
         self.reader_bytes * self.partitions()
     }
 
-    /// The same scan, which also drops the rows that fail a predicate over its output.
+    /// The same scan, which may also drop the rows that fail `predicate`. That is an expression over
+    /// its output which may change during the query. Each row group uses its latest form.
     pub(crate) fn with_runtime_filter(&self, predicate: Arc<dyn PhysicalExpr>) -> Self {
         let mut scan = self.copy();
-        scan.statistics = Arc::new(Statistics::clone(&self.statistics).to_inexact());
-        scan.runtime_filters.push(predicate);
-        scan
+        scan.filter.add_runtime(predicate, self.schema());
+        scan.estimated()
+    }
+
+    /// The same scan of only the rows that pass all `conjuncts`. `None` if it cannot test them
+    /// within its memory, or has a limit that counts the other rows too.
+    pub(super) fn with_filter(&self, conjuncts: Vec<Arc<dyn PhysicalExpr>>) -> Result<Option<Self>> {
+        let stock = FilterExec::try_new(conjunction(conjuncts.clone()), Arc::new(self.copy()))?;
+        let mut scan = self.copy();
+        scan.filter.add(conjuncts, &self.schema())?;
+        let tested = scan.filter.columns_with(&Schema::empty());
+        if self.limit.is_some() || !self.allowance.fits_filter(&self.groups, &tested) {
+            return Ok(None);
+        }
+        let after = StatisticsContext::new().compute(&stock, &StatisticsArgs::new())?;
+        let [before, after] = [&self.statistics, &after].map(|known| known.num_rows.get_value());
+        if let Some((&before, &after)) = before.zip(after) {
+            // Batch sizes are chosen from the bytes for each row, so at least one row is expected.
+            scan.selectivity *= after.max(1) as f64 / before.max(1) as f64;
+        }
+        // A filter can prove that columns are constant or equal, and so that an order holds.
+        let equivalences = stock.properties().eq_properties.clone();
+        Ok(Some(scan.with_equivalences(equivalences)))
+    }
+
+    /// Whether its own threads would evaluate a filter side by side, on different rows.
+    pub(super) fn filters_in_parallel(&self) -> bool {
+        self.partitions() > 1 || self.threads == 1
+    }
+
+    /// `equivalences` also gives the scan its columns.
+    fn with_equivalences(mut self, equivalences: EquivalenceProperties) -> Self {
+        Arc::make_mut(&mut self.properties).set_eq_properties(equivalences);
+        self.estimated()
+    }
+
+    /// Updates the estimates after a change of the columns or of the filter.
+    fn estimated(mut self) -> Self {
+        let scanned = self.filter.columns_with(&self.schema());
+        self.reader_bytes = self.allowance.reader_bytes(&self.groups, &scanned);
+        let mut statistics = statistics::summarize(&self.groups, &self.schema());
+        if !self.filter.is_empty() {
+            statistics = statistics::filtered(statistics, self.selectivity);
+        }
+        self.statistics = Arc::new(statistics);
+        self
     }
 
     /// The same scan, not yet started.
     fn copy(&self) -> Self {
         Self {
             groups: Arc::clone(&self.groups),
+            filter: self.filter.clone(),
             statistics: Arc::clone(&self.statistics),
             properties: Arc::clone(&self.properties),
             metrics: ExecutionPlanMetricsSet::new(),
             run: Mutex::default(),
-            runtime_filters: self.runtime_filters.clone(),
             ..*self
         }
     }
@@ -217,20 +265,15 @@ impl ExecutionPlan for ParquetScanExec {
         &self,
         projection: &ProjectionExec,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        if !all_alias_free_columns(projection.expr()) || !self.runtime_filters.is_empty() {
-            return Ok(None);
+        if all_alias_free_columns(projection.expr()) {
+            let equivalences = projection.properties().eq_properties.clone();
+            return Ok(Some(Arc::new(self.copy().with_equivalences(equivalences))));
         }
-        let schema = projection.schema();
-        let orderings = order::orderings(&self.groups, &schema);
-        let equivalences =
-            EquivalenceProperties::new_with_orderings(projection.schema(), orderings);
-        let properties = PlanProperties::clone(&self.properties).with_eq_properties(equivalences);
-        Ok(Some(Arc::new(Self {
-            reader_bytes: self.allowance.reader_bytes(&self.groups, &schema),
-            statistics: Arc::new(statistics::summarize(&self.groups, &schema)),
-            properties: Arc::new(properties),
-            ..self.copy()
-        })))
+        // A column that only the filter reads need not be decoded.
+        match self.filter.is_empty() {
+            true => Ok(None),
+            false => try_embed_projection(projection, self),
+        }
     }
 
     fn execute(
@@ -238,12 +281,13 @@ impl ExecutionPlan for ParquetScanExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let reader = Reader::new(self.schema(), &context, self.limit);
-        let groups = Arc::clone(&self.groups);
+        let (groups, filter) = (Arc::clone(&self.groups), self.filter.clone());
+        let reader = Reader::new(groups, self.schema(), filter, self.limit, &context);
+        let groups = self.groups.len();
         let options = &context.session_config().options().execution;
         let mut batches = if self.partitions() == 1 {
             let lanes = self.threads;
-            stream::once(async move { reader.read_in_lanes(groups, lanes) })
+            stream::once(async move { reader.read_in_lanes(lanes) })
                 .flatten()
                 .boxed()
         } else if options.enable_file_stream_work_stealing {
@@ -252,22 +296,16 @@ impl ExecutionPlan for ParquetScanExec {
                 let first = queue.readers.fetch_add(1, Ordering::Relaxed) == 0;
                 let admitted = first || reader.try_reserve(bytes);
                 let take = move || {
-                    groups
-                        .get(queue.next_group.fetch_add(1, Ordering::Relaxed))
-                        .cloned()
+                    let next = queue.next_group.fetch_add(1, Ordering::Relaxed);
+                    (next < groups).then_some(next)
                 };
                 stream::iter(admitted.then(|| reader.read(std::iter::from_fn(take)))).flatten()
             };
             stream::once(open).flatten().boxed()
         } else {
             // The other partitions may run in other processes.
-            let mine = (partition..groups.len()).step_by(self.partitions());
-            reader.read(mine.map(move |index| groups[index].clone()))
+            reader.read((partition..groups).step_by(self.partitions()))
         };
-        for predicate in self.runtime_filters.iter().cloned() {
-            let filtered = batches.map(move |batch| batch_filter(&batch?, &predicate));
-            batches = filtered.boxed();
-        }
 
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let measured = stream::poll_fn(move |cx| {
@@ -295,6 +333,18 @@ impl ExecutionPlan for ParquetScanExec {
     }
 }
 
+impl EmbeddedProjection for ParquetScanExec {
+    fn with_projection(&self, columns: Option<Vec<usize>>) -> Result<Self> {
+        let Some(columns) = columns else {
+            return Ok(self.copy());
+        };
+        let mapping = ProjectionMapping::from_indices(&columns, &self.schema())?;
+        let schema = Arc::new(self.schema().project(&columns)?);
+        let equivalences = self.properties.eq_properties.project(&mapping, schema);
+        Ok(self.copy().with_equivalences(equivalences))
+    }
+}
+
 impl DisplayAs for ParquetScanExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         if format == DisplayFormatType::TreeRender {
@@ -304,10 +354,11 @@ impl DisplayAs for ParquetScanExec {
         let names: Vec<_> = schema.fields().iter().map(|f| f.name().as_str()).collect();
         write!(
             f,
-            "ParquetScanExec: columns=[{}], row_groups={}, partitions={}",
+            "ParquetScanExec: columns=[{}], row_groups={}, partitions={}{}",
             names.join(", "),
             self.groups.len(),
-            self.partitions()
+            self.partitions(),
+            self.filter
         )?;
         match self.properties.output_ordering() {
             Some(ordering) => write!(f, ", ordering=[{ordering}]"),

@@ -3,8 +3,13 @@
 //! A [`ParquetTable`] has a `file_list`. Planning picks row groups from their `statistics`, and
 //! finds the `order` that they prove. Each partition of the scan then runs a `reader`, which
 //! keeps one page of each column in memory and cuts its batches by bytes.
+//!
+//! `pushdown` moves the query's `filter` into the scan. A reader then skips what a `bloom` filter or
+//! the `page_index` rules out, and `decode` reads the other columns only for the rows that pass.
 
 mod adopt;
+mod bloom;
+mod coalesce;
 mod cost;
 mod decode;
 mod deferred;
@@ -13,9 +18,13 @@ mod exec;
 mod file;
 mod file_list;
 mod file_order;
+mod filter;
 mod footer;
 mod layout;
 mod order;
+mod page_index;
+mod predicate;
+mod pushdown;
 mod reader;
 mod request;
 mod source;
@@ -57,5 +66,8 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let ensure = names.rposition(|name| name == EnsureRequirements::new().name());
     let at = ensure.map_or(0, |at| at + 1);
     rules.insert(at, Arc::new(file_order::KeepFileOrder));
+    if let Some(ensure) = ensure {
+        rules.insert(ensure, Arc::new(pushdown::PushFiltersIntoScans));
+    }
     builder
 }

@@ -2,10 +2,13 @@
 //!
 //! Normally every column is open at once. Where a page of each would exceed the allowance, the
 //! columns are read a band at a time into spill files, and the rows are put together from those.
+//! Readers that divide the columns between them each evaluate the whole filter, and so keep the
+//! same rows.
 
+use std::pin::pin;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
@@ -13,11 +16,16 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
+use futures::future::{Either, select};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 
-use super::decode::{BatchSize, Buffers, decode};
+use super::coalesce::coalesce;
+use super::decode::{BatchSize, Buffers, GroupDecoder};
 use super::file::RowGroup;
+use super::filter::ScanFilter;
+use super::predicate::Kind;
+use super::{bloom, page_index};
 use super::zip::{Batches, ColumnStream, zip};
 use crate::host::limit_bytes;
 
@@ -52,6 +60,12 @@ impl Allowance {
         held.max().unwrap_or(0).max(1)
     }
 
+    /// Whether a filter on these columns leaves room for others. Its columns cannot be banded.
+    pub fn fits_filter(self, groups: &[RowGroup], columns: &Schema) -> bool {
+        let fits = |group| open_bytes(group, columns) <= self.bytes / 2;
+        columns.fields().len() < 2 || groups.iter().all(fits)
+    }
+
     /// The pages and the batch that a reader of the group holds.
     fn apply(self, group: &RowGroup, schema: &Schema) -> usize {
         let costs = schema.fields().iter().map(|field| group.cost(field.name()));
@@ -64,7 +78,9 @@ impl Allowance {
 
 /// Reads some of the columns of a scan, one row group after another.
 pub(super) struct Reader {
-    /// All the scan's columns. They decide the size of batches, so all readers cut alike.
+    groups: Arc<[RowGroup]>,
+    filter: ScanFilter,
+    /// All the scan's columns, with the filter's. They decide the size of batches, so all readers cut alike.
     scanned: SchemaRef,
     /// The columns of this reader.
     schema: SchemaRef,
@@ -75,11 +91,19 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn new(schema: SchemaRef, context: &TaskContext, limit: Option<usize>) -> Self {
+    pub fn new(
+        groups: Arc<[RowGroup]>,
+        schema: SchemaRef,
+        filter: ScanFilter,
+        limit: Option<usize>,
+        context: &TaskContext,
+    ) -> Self {
         let env = context.runtime_env();
         let batch_rows = context.session_config().batch_size();
         Self {
-            scanned: Arc::clone(&schema),
+            scanned: Arc::new(filter.columns_with(&schema)),
+            groups,
+            filter,
             schema,
             max_rows: batch_rows.min(limit.unwrap_or(usize::MAX)).max(1),
             allowance: Allowance::within(limit_bytes(&env)),
@@ -93,22 +117,25 @@ impl Reader {
         self.buffers.try_reserve(bytes)
     }
 
-    /// Decodes on the thread that polls.
-    pub fn read(self, groups: impl Iterator<Item = RowGroup> + Send + 'static) -> Batches {
-        stream::iter(groups)
-            .map(move |group| self.read_group(&group))
-            .try_flatten()
-            .boxed()
+    /// Decodes the groups with these indexes on the thread that polls.
+    pub fn read(self, groups: impl Iterator<Item = usize> + Send + 'static) -> Batches {
+        let (is_filtered, max_rows) = (!self.filter.is_empty(), self.max_rows);
+        let batches = stream::iter(groups).map(move |group| self.read_group(group));
+        let batches = batches.try_flatten().boxed();
+        match is_filtered {
+            true => coalesce(batches, max_rows, BATCH_BYTES),
+            false => batches,
+        }
     }
 
-    /// Decodes on up to `lanes` threads, each with its own columns, which keeps the order of the
+    /// Decodes on up to `threads` threads, each with its own columns, which keeps the order of the
     /// rows and takes hardly more memory than one thread.
-    pub fn read_in_lanes(self, groups: Arc<[RowGroup]>, lanes: usize) -> Batches {
-        let in_order =
-            |groups: Arc<[RowGroup]>| (0..groups.len()).map(move |at| groups[at].clone());
-        let lanes = lanes.min(MAX_LANES).min(self.schema.fields().len());
-        if lanes < 2 {
-            return self.read(in_order(groups));
+    pub fn read_in_lanes(self, threads: usize) -> Batches {
+        let all = 0..self.groups.len();
+        let lanes = self.lanes(threads);
+        // A single lane still filters while its consumer works.
+        if lanes < 2 && (threads < 2 || lanes == 0 || self.filter.is_empty()) {
+            return self.read(all);
         }
         // The lanes' queues together hold whole batches. The shallowest count as in transit.
         let queues = MemoryConsumer::new("ParquetScan").register(&self.env.memory_pool);
@@ -116,10 +143,12 @@ impl Reader {
         let depth = queues
             .try_grow(extra_bytes)
             .map_or(LANE_DEPTHS.0, |()| self.allowance.lane_depth);
-        let streams = balance(&groups, &self.schema, lanes)
+        let streams = balance(&self.groups, &self.schema, lanes)
             .into_iter()
             .map(|columns| {
                 let lane = Self {
+                    groups: Arc::clone(&self.groups),
+                    filter: self.filter.clone(),
                     scanned: Arc::clone(&self.scanned),
                     schema: Arc::new(self.schema.project(&columns)?),
                     allowance: Allowance {
@@ -130,7 +159,7 @@ impl Reader {
                     buffers: buffers(&self.env),
                     ..self
                 };
-                let batches = on_own_thread(lane.read(in_order(Arc::clone(&groups))), depth)?;
+                let batches = on_own_thread(lane.read(all.clone()), depth)?;
                 Ok(ColumnStream { columns, batches })
             });
         match streams.collect::<Result<_>>() {
@@ -139,28 +168,54 @@ impl Reader {
         }
     }
 
-    fn read_group(&self, group: &RowGroup) -> Result<Batches> {
-        if self.schema.fields().is_empty() {
-            return Ok(self.count_rows(group.rows()));
-        }
+    fn lanes(&self, threads: usize) -> usize {
+        let filter_bytes = self.groups.iter().map(|group| self.filter_bytes(group));
+        let filter_bytes = filter_bytes.max().unwrap_or(0).max(1);
+        let most = match self.filter.has_runtime_filters() {
+            true => 1,
+            false => (self.allowance.bytes / 2 / filter_bytes).clamp(1, MAX_LANES),
+        };
+        threads.min(most).min(self.schema.fields().len())
+    }
+
+    /// The pages of the filter's columns.
+    fn filter_bytes(&self, group: &RowGroup) -> usize {
+        open_bytes(group, &self.filter.columns_with(&Schema::empty()))
+    }
+
+    /// Where the filter leaves nothing, the batches are empty.
+    fn read_group(&self, index: usize) -> Result<Batches> {
+        let group = &self.groups[index];
+        let predicates = self.filter.current(&self.groups, index)?;
+        let predicates = predicates.filter(|all| all.iter().all(|p| bloom::may_match(group, p)));
+        let Some(mut predicates) = predicates else {
+            let none = RecordBatch::new_empty(Arc::clone(&self.schema));
+            return Ok(stream::iter([Ok(none)]).boxed());
+        };
+        let rows = page_index::candidate_rows(group, &predicates);
         let size = BatchSize::new(group, &self.scanned, self.max_rows, BATCH_BYTES);
-        let held = self.allowance.apply(group, &self.schema);
-        self.buffers.expect(held);
+        let opened = self.filter.columns_with(&self.schema);
+        self.buffers.expect(self.allowance.apply(group, &opened));
+
         let bands = self.bands(group);
-        if bands.len() == 1 || !self.env.disk_manager.tmp_files_enabled() {
-            return decode(group, &self.schema, size, &self.buffers);
+        let is_banded = bands.len() > 1 && self.env.disk_manager.tmp_files_enabled();
+        predicates.retain(|predicate| !is_banded || predicate.kind() != Kind::Runtime);
+        let (group, buffers) = (group.clone(), Arc::clone(&self.buffers));
+        let decode = move |schema: &SchemaRef| {
+            let decoder =
+                GroupDecoder::new(&group, rows.clone(), schema, &predicates, size, &buffers);
+            Result::<_>::Ok(stream::iter(decoder?).boxed())
+        };
+        if !is_banded {
+            return decode(&self.schema);
         }
-        let mut parts = Vec::new();
-        for columns in bands {
-            parts.push((Arc::new(self.schema.project(&columns)?), columns));
-        }
-        let (group, schema) = (group.clone(), Arc::clone(&self.schema));
+        let schema = Arc::clone(&self.schema);
         let (env, buffers) = (Arc::clone(&self.env), Arc::clone(&self.buffers));
         let transpose = async move {
             let mut streams = Vec::new();
-            for (band, columns) in parts {
-                let batches = decode(&group, &band, size, &buffers)?;
-                let batches = through_spill_file(batches, band, &env).await?;
+            for columns in bands {
+                let band = Arc::new(schema.project(&columns)?);
+                let batches = through_spill_file(decode(&band)?, band, &env).await?;
                 streams.push(ColumnStream { columns, batches });
             }
             buffers.expect(BATCH_BYTES + streams.len() * SPILL_READER_BYTES);
@@ -170,40 +225,36 @@ impl Reader {
         Ok(stream::once(transpose).try_flatten().boxed())
     }
 
-    /// Divides the columns into runs that can be open together.
+    /// Divides the columns into runs that can be open together, beside the filter's.
     fn bands(&self, group: &RowGroup) -> Vec<Vec<usize>> {
+        let half = self.allowance.bytes / 2;
+        let band_bytes = self.allowance.bytes - self.filter_bytes(group).min(half);
+        let tested = self.filter.columns_with(&Schema::empty());
         let mut bands: Vec<Vec<usize>> = Vec::new();
         let mut room = 0;
         for (column, field) in self.schema.fields().iter().enumerate() {
             // A page that is too large by itself is no reason to set its column apart.
-            let bytes = group
-                .cost(field.name())
-                .open_bytes
-                .min(self.allowance.bytes / 2);
+            let bytes = match tested.column_with_name(field.name()) {
+                Some(_) => 0,
+                None => group.cost(field.name()).open_bytes.min(half),
+            };
             match bands.last_mut() {
                 Some(band) if bytes <= room => band.push(column),
                 _ => {
                     bands.push(vec![column]);
-                    room = self.allowance.bytes;
+                    room = band_bytes;
                 }
             }
             room -= bytes;
         }
         bands
     }
+}
 
-    fn count_rows(&self, rows: usize) -> Batches {
-        let (schema, step) = (Arc::clone(&self.schema), self.max_rows);
-        let batches = (0..rows).step_by(step).map(move |start| {
-            let options = RecordBatchOptions::new().with_row_count(Some(step.min(rows - start)));
-            Ok(RecordBatch::try_new_with_options(
-                Arc::clone(&schema),
-                Vec::new(),
-                &options,
-            )?)
-        });
-        stream::iter(batches).boxed()
-    }
+/// What open readers of these columns hold.
+fn open_bytes(group: &RowGroup, schema: &Schema) -> usize {
+    let costs = schema.fields().iter().map(|field| group.cost(field.name()));
+    costs.map(|cost| cost.open_bytes).sum()
 }
 
 fn buffers(env: &RuntimeEnv) -> Arc<Buffers> {
@@ -255,7 +306,9 @@ fn on_own_thread(batches: Batches, depth: usize) -> Result<Batches> {
     lane.spawn(move || {
         let _context = tokio.as_ref().map(|tokio| tokio.enter());
         futures::executor::block_on(async {
-            while let Some(message) = messages.next().await {
+            let mut closed = pin!(sender.closed());
+            while let Either::Right((Some(message), _)) = select(&mut closed, messages.next()).await
+            {
                 let failed = message.iter().any(Result::is_err);
                 if sender.send(message).await.is_err() || failed {
                     break;
@@ -277,7 +330,9 @@ async fn through_spill_file(
     let spills = SpillManager::new(Arc::clone(env), metrics, schema);
     let mut file = spills.create_in_progress_file("scanning many columns")?;
     while let Some(batch) = batches.try_next().await? {
-        file.append_batch(&batch)?;
+        if batch.num_rows() > 0 {
+            file.append_batch(&batch)?;
+        }
         // Lets a cancelled query stop here.
         tokio::task::consume_budget().await;
     }

@@ -13,7 +13,7 @@ use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::stats::Precision;
 use datafusion::common::{Column, ColumnStatistics, ScalarValue, Statistics};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::{SortOrder, Type};
 
@@ -49,15 +49,7 @@ fn bounds_in_file(groups: &[RowGroup], field: &Field, bound: Bound) -> Option<Ar
     {
         return value.to_array_of_size(groups.len()).ok();
     }
-    let column = file.layout.find(field.name())?;
-    let (leaf, stored) = (column.flat_leaf()?, &column.field);
-    let lossless = stored.data_type() == field.data_type()
-        || (stored.data_type().is_numeric() && field.data_type().is_numeric())
-        || (stored.data_type().is_temporal() && field.data_type().is_temporal())
-        || (stored.data_type().is_string() && field.data_type().is_string());
-    if !lossless || !groups.iter().all(|group| is_ordered_rightly(group, leaf)) {
-        return None;
-    }
+    let (leaf, stored) = bounded_leaf(groups, field)?;
     let found = in_file(&file.source, || {
         let descriptor = file.footer.file_metadata().schema_descr();
         let converter = StatisticsConverter::from_column_index(leaf, stored, descriptor)?;
@@ -68,6 +60,19 @@ fn bounds_in_file(groups: &[RowGroup], field: &Field, bound: Bound) -> Option<Ar
         }
     });
     cast(&found.ok()?, field.data_type()).ok()
+}
+
+/// The leaf and the stored field of a column, if its bounds in these groups of one file hold for the
+/// table's `field`.
+pub(super) fn bounded_leaf<'a>(groups: &'a [RowGroup], field: &Field) -> Option<(usize, &'a Field)> {
+    let column = groups.first()?.column(field.name())?;
+    let (leaf, stored) = (column.flat_leaf()?, &column.field);
+    let lossless = stored.data_type() == field.data_type()
+        || (stored.data_type().is_numeric() && field.data_type().is_numeric())
+        || (stored.data_type().is_temporal() && field.data_type().is_temporal())
+        || (stored.data_type().is_string() && field.data_type().is_string());
+    let is_ordered = groups.iter().all(|group| is_ordered_rightly(group, leaf));
+    (lossless && is_ordered && !field.data_type().is_floating()).then_some((leaf, stored))
 }
 
 /// Early writers compared every type as signed numbers or signed bytes.
@@ -103,13 +108,17 @@ pub(super) fn prune(
     predicate: Arc<dyn PhysicalExpr>,
 ) {
     let builder = PruningPredicateBuilder::new().with_file_schema(Arc::clone(schema));
-    let matches = builder
-        .build(predicate)
-        .and_then(|predicate| predicate.prune(&Footers { groups, schema }).ok());
-    if let Some(matches) = matches {
-        let mut may_match = matches.into_iter();
-        groups.retain(|_| may_match.next().unwrap_or(true));
+    let pruner = builder.build(predicate);
+    if let Some(matches) = pruner.and_then(|pruner| may_match(groups, &pruner)) {
+        let mut matches = matches.into_iter();
+        groups.retain(|_| matches.next().unwrap_or(true));
     }
+}
+
+/// For each row group, whether any of its rows can satisfy the predicate.
+pub(super) fn may_match(groups: &[RowGroup], pruner: &PruningPredicate) -> Option<Vec<bool>> {
+    let schema = pruner.schema();
+    pruner.prune(&Footers { groups, schema }).ok()
 }
 
 struct Footers<'a> {
@@ -178,6 +187,17 @@ pub(super) fn summarize(groups: &[RowGroup], schema: &Schema) -> Statistics {
         num_rows: Precision::Exact(groups.iter().map(RowGroup::rows).sum()),
         total_byte_size: Precision::Inexact(total_bytes),
     }
+}
+
+/// The statistics of a share of the rows. None of them is exact.
+pub(super) fn filtered(all: Statistics, selectivity: f64) -> Statistics {
+    let mut share = all.to_inexact();
+    let columns = share.column_statistics.iter_mut();
+    let counts = columns.flat_map(|column| [&mut column.null_count, &mut column.byte_size]);
+    for count in counts.chain([&mut share.num_rows, &mut share.total_byte_size]) {
+        *count = count.with_estimated_selectivity(selectivity);
+    }
+    share
 }
 
 fn extreme(groups: &[RowGroup], field: &Field, bound: Bound) -> Option<ScalarValue> {

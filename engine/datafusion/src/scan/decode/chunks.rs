@@ -12,23 +12,23 @@ use super::pages;
 use crate::scan::file::RowGroup;
 use crate::scan::source::Extent;
 
-pub(super) struct Chunks<'a> {
-    pub group: &'a RowGroup,
-    pub file: &'a Extent,
-    pub buffers: &'a Arc<Buffers>,
+pub(super) struct Chunks {
+    pub group: RowGroup,
+    pub file: Extent,
+    pub buffers: Arc<Buffers>,
     /// The leaf of the file that the decoder knows as leaf 0.
     pub first_leaf: usize,
 }
 
-impl Chunks<'_> {
+impl Chunks {
     /// The pages of a leaf of the file.
     pub fn pages(&self, leaf: usize) -> Result<Box<dyn PageReader>> {
         let chunk = self.group.metadata().column(leaf);
-        pages::open(self.file, chunk, self.group.rows(), self.buffers)
+        pages::open(&self.file, chunk, self.group.rows(), &self.buffers)
     }
 }
 
-impl RowGroups for Chunks<'_> {
+impl RowGroups for Chunks {
     fn num_rows(&self) -> usize {
         self.group.rows()
     }

@@ -7,7 +7,7 @@
 use std::hint::select_unpredictable;
 use std::io::{self, Read};
 
-use super::hybrid::split_varint;
+use super::rle::split_varint;
 use crate::scan::source::Extent;
 
 /// How far back the copies of nearly all Snappy compressors reach.

@@ -12,7 +12,7 @@ use parquet::column::page::Page;
 use parquet::errors::Result;
 use parquet::schema::types::ColumnDescriptor;
 
-use super::hybrid::Hybrid;
+use super::rle::RleDecoder;
 use crate::scan::error::corrupt;
 
 const PART_BYTES: usize = 256 << 10;
@@ -23,7 +23,7 @@ pub(super) type Decompressed = BufReader<Box<dyn Read + Send>>;
 
 pub(super) struct PageSplitter {
     rows_left: usize,
-    levels: Option<Hybrid>,
+    levels: Option<RleDecoder>,
     values: Decompressed,
     /// `None` if each value starts with its length.
     value_bytes: Option<usize>,
@@ -63,7 +63,7 @@ impl PageSplitter {
         Ok(Self {
             rows_left: page.num_values() as usize,
             levels: optional
-                .then(|| Hybrid::new(levels.into(), 1))
+                .then(|| RleDecoder::new(levels.into(), 1))
                 .transpose()?,
             values,
             value_bytes: match column.physical_type() {
@@ -84,7 +84,7 @@ impl PageSplitter {
         let (mut rows, mut runs, mut values) = (0, Vec::new(), Vec::with_capacity(PART_BYTES));
         while rows < self.rows_left && runs.len() + values.len() < PART_BYTES {
             let levels = self.levels.as_mut();
-            let (level, run) = levels.map_or(Ok((1, MAX_RUN)), Hybrid::peek)?;
+            let (level, run) = levels.map_or(Ok((1, MAX_RUN)), RleDecoder::peek)?;
             let mut run = run.min(MAX_RUN).min(self.rows_left - rows);
             match (level, self.value_bytes) {
                 (0, _) => {}

@@ -3,6 +3,7 @@
 mod bounds;
 mod damage;
 mod joins;
+mod filters;
 mod planning;
 mod values;
 mod writers;
