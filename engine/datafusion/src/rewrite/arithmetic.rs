@@ -3,6 +3,8 @@
 //! Each operator becomes a call of a checked function. That happens after DataFusion's own rules,
 //! which so still simplify and push down plain operators. Only constants are changed before them,
 //! because those rules would fold them with wrapping arithmetic.
+//!
+//! Decimals are checked in any case. They take the same route for the speed of [`decimals`].
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_err, internal_err};
+use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ReturnFieldArgs,
@@ -22,7 +25,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use num_traits::ops::overflowing::{OverflowingAdd, OverflowingMul, OverflowingSub};
 
-use super::map_keeping_names;
+use super::{decimals, map_keeping_names};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum CheckArithmetic {
@@ -72,9 +75,12 @@ impl OptimizerRule for CheckArithmetic {
 
 fn checked(expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     let is_integer = |expr: &Expr| expr.get_type(schema).is_ok_and(|found| found.is_integer());
+    let is_decimal = |expr: &Expr| matches!(expr.get_type(schema), Ok(DataType::Decimal128(..)));
+    let is_constant = !expr.any_column_refs();
     let (operation, operands) = match (Operation::of(&expr), expr) {
         (Some(operation), Expr::BinaryExpr(BinaryExpr { left, right, .. }))
-            if is_integer(&right) && is_integer(&left) =>
+            if is_integer(&right) && is_integer(&left)
+                || !is_constant && is_decimal(&right) && is_decimal(&left) =>
         {
             (operation, vec![*left, *right])
         }
@@ -113,11 +119,11 @@ impl Operation {
         }
     }
 
-    fn symbol(self) -> char {
+    fn operator(self) -> Operator {
         match self {
-            Self::Add => '+',
-            Self::Subtract | Self::Negate => '-',
-            Self::Multiply => '*',
+            Self::Add => Operator::Plus,
+            Self::Subtract | Self::Negate => Operator::Minus,
+            Self::Multiply => Operator::Multiply,
         }
     }
 
@@ -148,7 +154,7 @@ impl ScalarUDFImpl for Checked {
 
     /// The name of the operator that it replaces, by which the rest of the plan knows its column.
     fn schema_name(&self, operands: &[Expr]) -> Result<String> {
-        let symbol = self.operation.symbol();
+        let symbol = self.operation.operator();
         Ok(match operands {
             [left, right] => format!("{} {symbol} {}", left.schema_name(), right.schema_name()),
             [operand] => format!("({symbol} {})", operand.schema_name()),
@@ -161,12 +167,18 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn return_type(&self, operands: &[DataType]) -> Result<DataType> {
-        Ok(operands[0].clone())
+        match operands {
+            [left @ DataType::Decimal128(..), right] => {
+                BinaryTypeCoercer::new(left, &self.operation.operator(), right).get_result_type()
+            }
+            _ => Ok(operands[0].clone()),
+        }
     }
 
     fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
         let is_nullable = args.arg_fields.iter().any(|field| field.is_nullable());
-        let data_type = args.arg_fields[0].data_type().clone();
+        let types = args.arg_fields.iter().map(|f| f.data_type().clone());
+        let data_type = self.return_type(&types.collect::<Vec<_>>())?;
         Ok(Arc::new(Field::new(self.name(), data_type, is_nullable)))
     }
 
@@ -177,6 +189,9 @@ impl ScalarUDFImpl for Checked {
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let data_type = args.return_type().clone();
         let mut operands = args.args;
+        if let (DataType::Decimal128(..), [left, right]) = (&data_type, &operands[..]) {
+            return decimals::evaluate(self.operation.operator(), left, right, &data_type);
+        }
         if self.operation == Operation::Negate {
             operands.insert(0, ScalarValue::new_zero(&data_type)?.into());
         }
@@ -232,7 +247,7 @@ where
         Ok(values) => Ok(Arc::new(PrimitiveArray::<T>::new(values.into(), nulls))),
         Err((a, b)) => exec_err!(
             "integer overflow: {a} {} {b} does not fit {}. Cast an operand to a wider type",
-            operation.symbol(),
+            operation.operator(),
             T::DATA_TYPE
         ),
     }

@@ -5,6 +5,7 @@
 
 mod arithmetic;
 pub(crate) mod asof;
+mod decimals;
 mod operand_types;
 mod size;
 mod subquery;

@@ -16,14 +16,17 @@ use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::projection::ProjectionMapping;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, conjunction};
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
-use datafusion::physical_plan::projection::{EmbeddedProjection, ProjectionExec, all_alias_free_columns, try_embed_projection};
+use datafusion::physical_plan::projection::{
+    EmbeddedProjection, ProjectionExec, all_alias_free_columns, try_embed_projection,
+};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs, StatisticsContext,
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+    StatisticsContext,
 };
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -145,7 +148,10 @@ impl ParquetScanExec {
 
     /// The same scan of only the rows that pass all `conjuncts`. `None` if it cannot test them
     /// within its memory, or has a limit that counts the other rows too.
-    pub(super) fn with_filter(&self, conjuncts: Vec<Arc<dyn PhysicalExpr>>) -> Result<Option<Self>> {
+    pub(super) fn with_filter(
+        &self,
+        conjuncts: Vec<Arc<dyn PhysicalExpr>>,
+    ) -> Result<Option<Self>> {
         let stock = FilterExec::try_new(conjunction(conjuncts.clone()), Arc::new(self.copy()))?;
         let mut scan = self.copy();
         scan.filter.add(conjuncts, &self.schema())?;

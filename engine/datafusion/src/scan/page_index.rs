@@ -68,7 +68,11 @@ fn excluded_rows(group: &RowGroup, predicate: &Predicate) -> Option<Vec<Range<us
         predicate.observe_pruned_pages();
     }
     let pages = pages.rows.into_iter().zip(may_match);
-    Some(pages.filter_map(|(rows, may)| (!may).then_some(rows)).collect())
+    Some(
+        pages
+            .filter_map(|(rows, may)| (!may).then_some(rows))
+            .collect(),
+    )
 }
 
 /// The `parquet` crate reads the indexes of a whole file at once. So it is given the footer of a

@@ -25,8 +25,8 @@ use super::decode::{BatchSize, Buffers, GroupDecoder};
 use super::file::RowGroup;
 use super::filter::ScanFilter;
 use super::predicate::Kind;
-use super::{bloom, page_index};
 use super::zip::{Batches, ColumnStream, zip};
+use super::{bloom, page_index};
 use crate::host::limit_bytes;
 
 const BATCH_BYTES: usize = 1 << 20;

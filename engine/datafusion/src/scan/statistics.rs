@@ -64,7 +64,10 @@ fn bounds_in_file(groups: &[RowGroup], field: &Field, bound: Bound) -> Option<Ar
 
 /// The leaf and the stored field of a column, if its bounds in these groups of one file hold for the
 /// table's `field`.
-pub(super) fn bounded_leaf<'a>(groups: &'a [RowGroup], field: &Field) -> Option<(usize, &'a Field)> {
+pub(super) fn bounded_leaf<'a>(
+    groups: &'a [RowGroup],
+    field: &Field,
+) -> Option<(usize, &'a Field)> {
     let column = groups.first()?.column(field.name())?;
     let (leaf, stored) = (column.flat_leaf()?, &column.field);
     let lossless = stored.data_type() == field.data_type()

@@ -233,6 +233,12 @@ fn has_usual_encodings(chunk: &ColumnChunkMetaData) -> bool {
     use Encoding::{PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY};
     // Java writers name bit-packing for the levels that a column does not have.
     #[expect(deprecated)]
-    let usual = [PLAIN, PLAIN_DICTIONARY, RLE_DICTIONARY, RLE, Encoding::BIT_PACKED];
+    let usual = [
+        PLAIN,
+        PLAIN_DICTIONARY,
+        RLE_DICTIONARY,
+        RLE,
+        Encoding::BIT_PACKED,
+    ];
     chunk.encodings().all(|used| usual.contains(&used))
 }

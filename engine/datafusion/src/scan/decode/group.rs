@@ -151,7 +151,8 @@ impl GroupDecoder {
             let expected_rows = rest / self.batch_rows.min(rest) * batch.rows.len();
             if let Some(dictionary) = dictionary {
                 if step.table.is_none() && 2 * dictionary.len() <= expected_rows {
-                    let table = TruthTable::new(&step.predicate, &self.columns[column], &dictionary);
+                    let table =
+                        TruthTable::new(&step.predicate, &self.columns[column], &dictionary);
                     step.table = Some(table.ok());
                 }
                 if let Some(Some(table)) = &step.table {

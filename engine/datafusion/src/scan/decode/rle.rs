@@ -199,7 +199,8 @@ fn unpack(data: &[u8], mut bit: usize, width_bits: usize, values: &mut [u32]) {
                     }
                 };
             }
-            let unpacked = 8 * of_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24);
+            let unpacked =
+                8 * of_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24);
             done += unpacked;
             bit += unpacked * width_bits;
         }

@@ -248,7 +248,8 @@ async fn a_bloom_filter_rules_out_a_row_group() {
             .set_bloom_filter_fpp(0.0001);
         let written = batch([("k", cast(&even, &data_type).unwrap())]);
         let files = Files::of(&written, properties);
-        let sql = |value: i64| format!("select k from t where k = arrow_cast({value}, '{data_type}')");
+        let sql =
+            |value: i64| format!("select k from t where k = arrow_cast({value}, '{data_type}')");
         let found = rows(&installed(&files, 1, 8192), &sql(-8)).await;
         assert_eq!(found.unwrap().num_rows(), 1, "{data_type}");
 
