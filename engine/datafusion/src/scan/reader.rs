@@ -18,6 +18,7 @@ use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use futures::future::{Either, select};
 use futures::{StreamExt, TryStreamExt, stream};
+use parquet::basic::Compression;
 use tokio::sync::mpsc;
 
 use super::coalesce::coalesce;
@@ -43,6 +44,8 @@ const LANE_DEPTHS: (usize, usize) = (2, 32);
 pub(super) struct Allowance {
     /// For all its readers together.
     pub bytes: usize,
+    /// For a reader that holds two pages of each column.
+    paired_bytes: usize,
     lane_depth: usize,
 }
 
@@ -50,6 +53,7 @@ impl Allowance {
     pub fn within(limit_bytes: usize) -> Self {
         Self {
             bytes: (limit_bytes / 4).max(MIN_ALLOWANCE_BYTES),
+            paired_bytes: limit_bytes / 16,
             lane_depth: (limit_bytes / 8 / BATCH_BYTES).clamp(LANE_DEPTHS.0, LANE_DEPTHS.1),
         }
     }
@@ -69,10 +73,16 @@ impl Allowance {
     /// The pages and the batch that a reader of the group holds.
     fn apply(self, group: &RowGroup, schema: &Schema) -> usize {
         let costs = schema.fields().iter().map(|field| group.cost(field.name()));
-        let (open, decoded) = costs.fold((0, 0), |(open, decoded), cost| {
-            (open + cost.open_bytes, decoded + cost.decoded_bytes)
-        });
-        open.min(self.bytes) + decoded.min(BATCH_BYTES)
+        let decoded: usize = costs.map(|cost| cost.decoded_bytes).sum();
+        let pages = if self.allows_pairs(group, schema) { 2 } else { 1 };
+        (pages * open_bytes(group, schema)).min(self.bytes) + decoded.min(BATCH_BYTES)
+    }
+
+    /// Only Snappy gains by it.
+    fn allows_pairs(self, group: &RowGroup, schema: &Schema) -> bool {
+        let first = group.metadata().columns().first();
+        first.is_some_and(|chunk| chunk.compression() == Compression::SNAPPY)
+            && 2 * open_bytes(group, schema) <= self.paired_bytes
     }
 }
 
@@ -196,6 +206,7 @@ impl Reader {
         let size = BatchSize::new(group, &self.scanned, self.max_rows, BATCH_BYTES);
         let opened = self.filter.columns_with(&self.schema);
         self.buffers.expect(self.allowance.apply(group, &opened));
+        (self.buffers).allow_pairs(self.allowance.allows_pairs(group, &opened));
 
         let bands = self.bands(group);
         let is_banded = bands.len() > 1 && self.env.disk_manager.tmp_files_enabled();

@@ -20,6 +20,8 @@ struct State {
     expected_bytes: usize,
     /// The greater of the two above.
     reservation: MemoryReservation,
+    /// Whether the expected bytes cover two pages of each column.
+    allows_pairs: bool,
     /// Shared by all columns, since its tables are larger than many a page.
     zstd: zstd::bulk::Decompressor<'static>,
 }
@@ -31,6 +33,7 @@ impl Buffers {
             allocated_bytes: 0,
             expected_bytes: 0,
             reservation,
+            allows_pairs: false,
             zstd: zstd::bulk::Decompressor::default(),
         })))
     }
@@ -44,6 +47,15 @@ impl Buffers {
         let mut state = self.0.lock();
         state.expected_bytes = bytes;
         state.trim_idle(MAX_IDLE_BYTES);
+    }
+
+    /// Lets the columns that are opened from now on decompress two pages at once, which is faster.
+    pub fn allow_pairs(&self, allowed: bool) {
+        self.0.lock().allows_pairs = allowed;
+    }
+
+    pub(super) fn allows_pairs(&self) -> bool {
+        self.0.lock().allows_pairs
     }
 
     pub fn free_idle(&self) {

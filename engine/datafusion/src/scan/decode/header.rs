@@ -97,17 +97,16 @@ impl PageHeader {
             checksum: common.0[4].map(|checksum| checksum as u32),
         })
     }
+}
 
-    pub fn metadata(&self) -> Option<PageMetadata> {
-        let page = self.page.as_ref()?;
-        Some(PageMetadata {
-            num_rows: match page {
-                Page::DataPageV2 { num_rows, .. } => Some(*num_rows as usize),
-                _ => None,
-            },
-            num_levels: page.is_data_page().then_some(page.num_values() as usize),
-            is_dict: page.is_dictionary_page(),
-        })
+pub(super) fn metadata(page: &Page) -> PageMetadata {
+    PageMetadata {
+        num_rows: match page {
+            Page::DataPageV2 { num_rows, .. } => Some(*num_rows as usize),
+            _ => None,
+        },
+        num_levels: page.is_data_page().then_some(page.num_values() as usize),
+        is_dict: page.is_dictionary_page(),
     }
 }
 

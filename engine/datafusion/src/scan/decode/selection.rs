@@ -23,10 +23,6 @@ impl Selection {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
     pub fn position(&self, index: usize) -> usize {
         match self {
             Self::Range(range) => range.start + index,

@@ -1,8 +1,10 @@
-//! Decompresses a Snappy page as a stream, which the `snap` crate cannot do.
+//! The two kinds of Snappy decompression that the `snap` crate cannot do: a huge page as a stream,
+//! and two pages at once. A single page goes to the crate, which is as fast on it.
 //!
-//! A page is a sequence of elements: literals, and copies of earlier output. Only a window of
-//! that output is kept. The kinds of elements are unpredictable, so the usual step takes a literal
-//! and a copy without branching on them.
+//! A page is a sequence of elements: literals, and copies of earlier output. Their kinds are
+//! unpredictable, so the usual step takes a literal and a copy without branching on them. Each
+//! element's place depends on the one before. With two pages in turns, the processor works on one
+//! while it waits for the other.
 
 use std::hint::select_unpredictable;
 use std::io::{self, Read};
@@ -18,6 +20,19 @@ const MAX_EXPANSION: usize = 22;
 /// The usual step moves this many bytes, of which later elements overwrite the excess.
 const LITERAL_BYTES: usize = 32;
 const COPY_BYTES: usize = 16;
+
+/// Fills the output of each of two pages from its input. `None` means corrupt.
+pub(super) fn decompress_pair(pages: [(&[u8], &mut [u8]); 2]) -> Option<()> {
+    let [one, other] = pages.map(|(packed, output)| {
+        let (len, elements) = split_varint(packed)?;
+        (len == output.len()).then(|| Decoder::new(elements, output, 0))
+    });
+    let (mut one, mut other) = (one?, other?);
+    while one.advance()? && other.advance()? {}
+    while one.advance()? {}
+    while other.advance()? {}
+    (one.written == one.output.len() && other.written == other.output.len()).then_some(())
+}
 
 /// Decompresses Snappy through a sliding window.
 pub(super) struct SnappyReader {
@@ -149,15 +164,19 @@ static SHORT_COPIES: [ShortCopy; 256] = {
 };
 
 impl<'a> Decoder<'a> {
-    /// Decodes after the first `written` bytes of the output for as long as the next element is
-    /// whole, valid and has room. Returns how far it got in the elements and in the output.
-    fn resume(elements: &'a [u8], output: &'a mut [u8], written: usize) -> (usize, usize) {
-        let mut page = Self {
+    fn new(elements: &'a [u8], output: &'a mut [u8], written: usize) -> Self {
+        Self {
             input: elements,
             output,
             read: 0,
             written,
-        };
+        }
+    }
+
+    /// Decodes after the first `written` bytes of the output for as long as the next element is
+    /// whole, valid and has room. Returns how far it got in the elements and in the output.
+    fn resume(elements: &'a [u8], output: &'a mut [u8], written: usize) -> (usize, usize) {
+        let mut page = Self::new(elements, output, written);
         while page.advance() == Some(true) {}
         (page.read, page.written)
     }

@@ -225,12 +225,12 @@ async fn pages_without_a_row_that_may_pass_are_not_decompressed() {
     let reader = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Required);
     let footer = reader.parse_and_finish(&File::open(&files.paths[0]).unwrap());
     for column in &footer.unwrap().offset_index().unwrap()[0] {
-        erase(&files, column.page_locations()[1].offset + 200, 500);
+        erase(&files, column.page_locations()[0].offset + 200, 500);
     }
     let ours = installed(&files, 1, 8192);
     assert!(rows(&ours, "select id from t").await.is_err());
-    let found = rows(&ours, "select v from t where id in (999, 2000, 4999)").await;
-    assert_eq!(found.unwrap().columns(), [integers([999, 2000, 4999])]);
+    let found = rows(&ours, "select v from t where id in (1000, 2000, 4999)").await;
+    assert_eq!(found.unwrap().columns(), [integers([1000, 2000, 4999])]);
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod joins;
 mod json;
 mod lateral;
+mod decimals;
 mod limits;
 mod subqueries;
 mod syntax;
