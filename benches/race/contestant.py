@@ -7,19 +7,19 @@ import sys
 import tempfile
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from peer import THREADS
-from queries import QUERIES
+from job import THREADS, Job
 
-COMMAND = "target/release/spillring"
+COMMAND = os.environ.get("SPILLRING_COMMAND", "target/release/spillring")
 
 
 @dataclass(frozen=True)
 class Lap:
     seconds: float
     peak_mib: int
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -37,35 +37,32 @@ class Contestant:
     def __str__(self) -> str:
         return f"{self.engine}, {self.limit_mib} MiB" if self.limit_mib else self.engine
 
-    def lap(self, query: str, file: Path, rows: int, patience_seconds: float) -> Lap | None:
-        """`None` if the engine fails, takes too long or returns the wrong number of rows.
-
-        `query` is a name in `QUERIES` or, for spillring, any SQL.
-        """
-        with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-            report = Path(folder, "report.json")
+    def lap(self, job: Job, folder: Path, patience_seconds: float, output: Path | None = None) -> Lap | None:
+        """`None` if the engine fails or takes too long. It spills in `folder`."""
+        with tempfile.TemporaryDirectory(dir=folder) as spills:
+            report = Path(spills, "report.json")
             if self.engine == "spillring":
-                sql = QUERIES[query].sql if query in QUERIES else query
                 cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[: self.cores]))
-                argv = ["taskset", "-c", cores, COMMAND, "sql", "-t", f"t={file}", sql]
-                argv += ["-m", f"{self.limit_mib}MiB", "--threads", str(self.cores), "--format", "none"]
-                argv += ["--spill-dir", folder, "--stats", str(report)]
+                argv = ["taskset", "-c", cores, COMMAND, "sql", "--threads", str(self.cores)]
+                argv += [f"--table={name}={file}" for name, file in job.tables.items()]
+                argv += ["-m", f"{self.limit_mib}MiB", "--spill-dir", spills, "--stats", str(report)]
+                argv += ["--output", str(output)] if output else ["--format", "none"]
+                argv += ["--", job.sql]
             else:
                 script = str(Path(__file__).with_name("peer.py"))
                 argv = [sys.executable, "-B", script, self.engine, str(self.limit_mib)]
-                argv += [query, str(file), folder]
+                argv += [json.dumps(asdict(job)), spills, str(output or "")]
             if (watched := watch(argv, patience_seconds)) is None:
                 return None
-            whole, printed = watched
+            seconds, peak_mib, printed = watched
             reported = json.loads(printed or report.read_text())
-        if reported["output_rows"] != rows:
-            return None
         # spillring is timed as a whole process; a peer is spared its start-up.
-        return Lap(whole.seconds if self.engine == "spillring" else reported["seconds"], whole.peak_mib)
+        seconds = seconds if self.engine == "spillring" else reported["seconds"]
+        return Lap(seconds, peak_mib, reported["output_rows"])
 
 
-def watch(argv: list[str], patience_seconds: float) -> tuple[Lap, str] | None:
-    """Runs a process to its end, sampling the resident memory that is not its code."""
+def watch(argv: list[str], patience_seconds: float) -> tuple[float, int, str] | None:
+    """Runs a process to its end. Returns its seconds, its peak MiB apart from code, and what it printed."""
     start, peak_kib, ended = time.perf_counter(), 0, threading.Event()
     process = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
 
@@ -86,4 +83,4 @@ def watch(argv: list[str], patience_seconds: float) -> tuple[Lap, str] | None:
     seconds = time.perf_counter() - start
     deadline.cancel()
     ended.set()
-    return (Lap(seconds, peak_kib // 1024), printed) if process.returncode == 0 else None
+    return (seconds, peak_kib // 1024, printed) if process.returncode == 0 else None

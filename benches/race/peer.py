@@ -1,83 +1,112 @@
 """One query in one other engine, in a process of its own. Prints its rows and seconds as JSON.
 
-The clock starts once the engine is imported, and results are counted and dropped as they stream.
+The clock starts once the engine is imported and connected. Results are counted and dropped, unless they are
+to be written to a file for a check.
 """
 
 import json
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from queries import QUERIES, Query
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-THREADS = 2
+from job import THREADS, Job
+from queries import QUERIES
 
 
 @dataclass
-class Job:
-    query: Query
-    file: str
+class Settings:
     spill_folder: str
     limit_mib: int  # 0 for none
 
 
-# Each engine is a generator that yields once when it is ready, and then its batches' row counts.
+# Each engine gets ready, and returns a function that runs the job and passes each batch to a consumer.
+Run = Callable[[Callable[[Any], None]], None]
 
 
-def polars(job: Job) -> Iterator[int]:
+def polars(job: Job, settings: Settings, *, streaming: bool) -> Run:
     os.environ["POLARS_MAX_THREADS"] = str(THREADS)
-    os.environ["POLARS_OOC_SPILL_DIR"] = job.spill_folder
-    if job.limit_mib:
-        os.environ["POLARS_OOC_MEMORY_BUDGET_MB"] = str(job.limit_mib)
+    os.environ["POLARS_OOC_SPILL_DIR"] = settings.spill_folder
+    if settings.limit_mib:
+        os.environ["POLARS_OOC_MEMORY_BUDGET_MB"] = str(settings.limit_mib)
     import polars as pl
 
-    yield 0
-    frame = pl.scan_parquet(job.file)
-    if job.query.polars_order:
-        frame = frame.sort(job.query.polars_order)
-    counts: list[int] = []
-    result = frame.select("id", "s", *job.query.polars(pl))
-    result.sink_batches(lambda part: counts.append(len(part)), engine="streaming", lazy=False)
-    yield from counts
+    def run(consume: Callable[[Any], None]) -> None:
+        frame = QUERIES[job.name].polars(pl, pl.scan_parquet(job.tables["t"]))
+        if streaming:
+            frame.sink_batches(consume, engine="streaming", lazy=False)
+        else:
+            consume(frame.collect(engine="in-memory"))
+
+    return run
 
 
-def duckdb(job: Job) -> Iterator[int]:
+def duckdb(job: Job, settings: Settings) -> Run:
     import duckdb
 
-    __import__("pyarrow")
-    settings = {"threads": THREADS, "temp_directory": job.spill_folder, "preserve_insertion_order": False}
-    limit = {"memory_limit": f"{job.limit_mib}MiB"} if job.limit_mib else {}
-    connection = duckdb.connect(config=settings | limit)
-    connection.execute("set enable_progress_bar = false")
-    connection.read_parquet(job.file).create_view("t")
-    yield 0
-    yield from map(len, connection.sql(job.query.sql).to_arrow_reader(8192))
+    config = {"threads": THREADS, "temp_directory": settings.spill_folder, "preserve_insertion_order": False}
+    limit = {"memory_limit": f"{settings.limit_mib}MiB"} if settings.limit_mib else {}
+    connection = duckdb.connect(config=config | limit)
+    connection.execute("set enable_progress_bar = false; set parquet_metadata_cache = true")
+
+    def run(consume: Callable[[Any], None]) -> None:
+        for name, file in job.tables.items():
+            connection.read_parquet(file).create_view(name)
+        for batch in connection.sql(job.sql).to_arrow_reader(8192):
+            consume(batch)
+
+    return run
 
 
-def datafusion(job: Job) -> Iterator[int]:
+def datafusion(job: Job, settings: Settings) -> Run:
     from datafusion import RuntimeEnvBuilder, SessionConfig, SessionContext
 
     # String views make its sorts several times slower.
-    settings = SessionConfig({"datafusion.execution.parquet.schema_force_view_types": "false"})
-    environment = RuntimeEnvBuilder().with_disk_manager_specified(job.spill_folder)
-    if job.limit_mib:
-        environment = environment.with_fair_spill_pool(job.limit_mib << 20)
-    session = SessionContext(settings.with_target_partitions(THREADS), environment)
-    session.register_parquet("t", job.file)
-    yield 0
-    for batch in session.sql(job.query.sql).execute_stream():
-        yield len(batch.to_pyarrow())
+    config = SessionConfig({"datafusion.execution.parquet.schema_force_view_types": "false"})
+    environment = RuntimeEnvBuilder().with_disk_manager_specified(settings.spill_folder)
+    if settings.limit_mib:
+        environment = environment.with_fair_spill_pool(settings.limit_mib << 20)
+    session = SessionContext(config.with_target_partitions(THREADS), environment)
+
+    def run(consume: Callable[[Any], None]) -> None:
+        for name, file in job.tables.items():
+            session.register_parquet(name, file)
+        for batch in session.sql(job.sql).execute_stream():
+            consume(batch.to_pyarrow())
+
+    return run
 
 
-def main(engine: str, limit_mib: str, query: str, file: str, spill_folder: str) -> None:
-    run = {"polars": polars, "duckdb": duckdb, "datafusion": datafusion}[engine]
-    counts = run(Job(QUERIES[query], file, spill_folder, int(limit_mib)))
-    next(counts)
+ENGINES: dict[str, Callable[[Job, Settings], Run]] = {
+    "polars": partial(polars, streaming=True),
+    "polars-in-memory": partial(polars, streaming=False),
+    "duckdb": duckdb,
+    "datafusion": datafusion,
+}
+
+
+def main(engine: str, limit_mib: str, job: str, spill_folder: str, output: str = "") -> None:
+    run = ENGINES[engine](Job(**json.loads(job)), Settings(spill_folder, int(limit_mib)))
+    counts: list[int] = []
+    kept: list[Any] = []
+
+    def consume(batch: Any) -> None:
+        counts.append(len(batch))
+        if output:
+            kept.append(pa.table(batch))
+
     start = time.perf_counter()
-    rows = sum(counts)
-    print(json.dumps({"output_rows": rows, "seconds": time.perf_counter() - start}))
+    run(consume)
+    seconds = time.perf_counter() - start
+    if output:
+        pq.write_table(pa.concat_tables(kept) if kept else pa.table({"none": []}), output)
+    print(json.dumps({"output_rows": sum(counts), "seconds": seconds}))
 
 
 if __name__ == "__main__":

@@ -2,9 +2,10 @@
 
 import math
 
-WIDTH, HEIGHT = 760, 360
+WIDTH, HEIGHT = 800, 360
 LEFT, RIGHT, TOP, BOTTOM = 60, 560, 20, 310
 COLOURS = ["#1f77b4", "#d95f02", "#1b9e77", "#d62728", "#7570b3", "#8c564b", "#e7298a", "#666666"]
+COLOURS += ["#17becf", "#bcbd22", "#000000", "#e6ab02"]
 
 
 def draw(limits_mib: list[int], seconds_by_query: dict[str, list[float]]) -> str:
