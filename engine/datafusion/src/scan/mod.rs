@@ -21,6 +21,7 @@ mod file_order;
 mod filter;
 mod footer;
 mod layout;
+mod like;
 mod order;
 mod page_index;
 mod predicate;

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::cast::as_boolean_array;
@@ -18,6 +18,7 @@ use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicate
 use parking_lot::Mutex;
 
 use super::file::RowGroup;
+use super::like::SubstringPattern;
 use crate::exec::{Expression, columns_read, renumber};
 
 /// A run-time filter that passes more than this share of its rows costs more than it saves.
@@ -44,6 +45,7 @@ pub(super) struct Predicate {
     /// The columns that it reads.
     schema: SchemaRef,
     kind: Kind,
+    pattern: Option<SubstringPattern>,
     pruner: OnceLock<Option<Arc<PruningPredicate>>>,
     history: Mutex<History>,
 }
@@ -66,6 +68,7 @@ impl Predicate {
             expression: renumber(expression, &reads, &schema)?,
             schema,
             kind,
+            pattern: SubstringPattern::of(expression),
             pruner: OnceLock::new(),
             history: Mutex::new(History {
                 pass_rate: 0.5,
@@ -94,10 +97,15 @@ impl Predicate {
 
     /// The rows for which it is true.
     pub fn evaluate(&self, rows: usize, columns: Vec<ArrayRef>) -> Result<BooleanBuffer> {
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?;
-        let outcome = self.expression.evaluate(&batch)?.into_array(rows)?;
-        let outcome = as_boolean_array(&outcome)?;
+        let text = columns.first().and_then(|column| column.as_string_opt());
+        let outcome = if let Some((pattern, text)) = self.pattern.as_ref().zip(text) {
+            pattern.evaluate(text)
+        } else {
+            let options = RecordBatchOptions::new().with_row_count(Some(rows));
+            let schema = Arc::clone(&self.schema);
+            let batch = RecordBatch::try_new_with_options(schema, columns, &options)?;
+            as_boolean_array(&self.expression.evaluate(&batch)?.into_array(rows)?)?.clone()
+        };
         Ok(match outcome.nulls() {
             Some(nulls) => outcome.values() & nulls.inner(),
             None => outcome.values().clone(),

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::physical_expr::expressions::LambdaExpr;
+use datafusion::physical_expr::expressions::{Column, LambdaExpr};
 use datafusion::physical_expr::{conjunction, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
-use datafusion::physical_plan::projection::EmbeddedProjection;
+use datafusion::physical_plan::projection::{EmbeddedProjection, ProjectionExec};
+use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 
 use super::exec::ParquetScanExec;
 use super::predicate::is_infallible;
-use crate::exec::Plan;
+use crate::exec::{Expression, Plan, can_grow};
 
 /// Runs after joins have been ordered by the tables' own statistics, and before exchanges are placed.
 #[derive(Debug)]
@@ -40,8 +40,13 @@ impl PhysicalOptimizerRule for PushFiltersIntoScans {
 }
 
 /// The scan with the conjuncts that it can take, below a filter of the others if there are any.
+///
+/// A projection stands between the two where DataFusion has taken a common subexpression or a
+/// struct's member out of the filter. Conjuncts on the columns that it only passes on still move.
 fn push(filter: &FilterExec) -> Result<Option<Plan>> {
-    let scan = filter.input().downcast_ref::<ParquetScanExec>();
+    let projection = filter.input().downcast_ref::<ProjectionExec>();
+    let source = projection.map_or(filter.input(), ProjectionExec::input);
+    let scan = source.downcast_ref::<ParquetScanExec>();
     let Some(scan) = scan.filter(|_| filter.fetch().is_none()) else {
         return Ok(None);
     };
@@ -53,10 +58,11 @@ fn push(filter: &FilterExec) -> Result<Option<Plan>> {
             || scan.filters_in_parallel()
                 && kept.is_empty()
                 && !is_volatile(conjunct)
+                && !can_grow(std::slice::from_ref(conjunct), &filter.input().schema())
                 && !conjunct.exists(|part| Ok(part.is::<LambdaExpr>()))?;
-        match can_move {
-            true => pushed.push(Arc::clone(conjunct)),
-            false => kept.push(Arc::clone(conjunct)),
+        match can_move.then(|| below(projection, conjunct)).flatten() {
+            Some(moved) => pushed.push(moved),
+            None => kept.push(Arc::clone(conjunct)),
         }
     }
     if pushed.is_empty() {
@@ -65,10 +71,31 @@ fn push(filter: &FilterExec) -> Result<Option<Plan>> {
     let Some(scan) = scan.with_filter(pushed)? else {
         return Ok(None);
     };
-    if kept.is_empty() {
-        let columns = filter.projection().as_deref().map(<[usize]>::to_vec);
-        return Ok(Some(Arc::new(scan.with_projection(columns)?)));
-    }
+    let input: Plan = match projection {
+        Some(_) => replace_children_if_necessary(filter.input().clone(), vec![Arc::new(scan)])?,
+        None if kept.is_empty() => {
+            let columns = filter.projection().as_deref().map(<[usize]>::to_vec);
+            return Ok(Some(Arc::new(scan.with_projection(columns)?)));
+        }
+        None => Arc::new(scan),
+    };
     let rest = FilterExecBuilder::from(filter).with_predicate(conjunction(kept));
-    Ok(Some(Arc::new(rest.with_input(Arc::new(scan)).build()?)))
+    Ok(Some(Arc::new(rest.with_input(input).build()?)))
+}
+
+/// The conjunct over the input of `projection`, unless it reads a column that is computed there.
+fn below(projection: Option<&ProjectionExec>, conjunct: &Expression) -> Option<Expression> {
+    let Some(projection) = projection else {
+        return Some(Arc::clone(conjunct));
+    };
+    let mut is_computed = false;
+    let moved = Arc::clone(conjunct).transform_up(|part| {
+        let Some(column) = part.downcast_ref::<Column>() else {
+            return Ok(Transformed::no(part));
+        };
+        let source = &projection.expr()[column.index()].expr;
+        is_computed |= !source.is::<Column>();
+        Ok(Transformed::yes(Arc::clone(source)))
+    });
+    moved.data().ok().filter(|_| !is_computed)
 }

@@ -74,7 +74,11 @@ impl Allowance {
     fn apply(self, group: &RowGroup, schema: &Schema) -> usize {
         let costs = schema.fields().iter().map(|field| group.cost(field.name()));
         let decoded: usize = costs.map(|cost| cost.decoded_bytes).sum();
-        let pages = if self.allows_pairs(group, schema) { 2 } else { 1 };
+        let pages = if self.allows_pairs(group, schema) {
+            2
+        } else {
+            1
+        };
         (pages * open_bytes(group, schema)).min(self.bytes) + decoded.min(BATCH_BYTES)
     }
 

@@ -67,8 +67,14 @@ impl ColumnReader {
             }
         });
         self.decoder = decoder;
-        let absent = || new_null_array(self.field.data_type(), rows.len()).into();
-        Ok(values?.unwrap_or_else(absent))
+        if let Some(values) = values? {
+            return Ok(values);
+        }
+        let constant = self.chunks.group.file.partition_value(self.field.name());
+        Ok(Values::from(match constant {
+            Some(value) => value.to_array_of_size(rows.len())?,
+            None => new_null_array(self.field.data_type(), rows.len()),
+        }))
     }
 
     /// The first of `values` in the table's type, and as many of the others as suit one batch.

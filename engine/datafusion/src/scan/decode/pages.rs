@@ -130,7 +130,9 @@ impl Pages {
         let (input, output) = copy_levels(&page, &packed, &mut plain)?;
         let len = match codec {
             _ if output.is_empty() => Some(0),
-            Compression::SNAPPY if let Some((header, next, stored)) = self.take_partner(&page)? => {
+            Compression::SNAPPY
+                if let Some((header, next, stored)) = self.take_partner(&page)? =>
+            {
                 let next_packed = self.read_stored(&header, stored)?;
                 let mut next_plain = self.buffers.lend(header.plain_bytes);
                 let second = copy_levels(&next, &next_packed, &mut next_plain)?;

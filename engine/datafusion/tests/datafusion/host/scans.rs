@@ -37,7 +37,7 @@ async fn a_table_that_datafusion_registered_gets_the_bounded_scan() {
     for (sql, scan) in [
         (
             "select s, k from t where id >= 750",
-            "ParquetScanExec: columns=[id, k, s], row_groups=3",
+            "ParquetScanExec: columns=[s, k], row_groups=3",
         ),
         (
             "select id from t limit 150",

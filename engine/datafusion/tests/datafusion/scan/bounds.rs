@@ -154,7 +154,13 @@ async fn a_huge_page_is_read_in_parts() {
         let properties = one_page()
             .set_compression(codec)
             .set_writer_version(version);
-        scans_within(&Files::of(&written, properties), &written, 4 * MIB).await;
+        // Each of the two Zstandard streams has a window of 2 MiB.
+        let max_mib = if let Compression::ZSTD(_) = codec {
+            6
+        } else {
+            4
+        };
+        scans_within(&Files::of(&written, properties), &written, max_mib * MIB).await;
     }
 }
 

@@ -33,7 +33,7 @@ async fn a_file_that_changes_under_its_table_is_refused() {
     fs::write(&files.paths[0], "something else").unwrap();
     let message = table.collect().await.unwrap_err().to_string();
     assert!(
-        message.contains("part-0.parquet: it has changed"),
+        message.contains("part-0.parquet") && message.contains("it has changed"),
         "{message}"
     );
 }

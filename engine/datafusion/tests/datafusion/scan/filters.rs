@@ -84,7 +84,7 @@ fn conjunct(rng: &mut fastrand::Rng, rows: usize) -> String {
     let number = ["i8", "u16", "i32", "u64", "f32", "d7", "d15", "d25"][rng.usize(..8)];
     let text = ["few", "many", "required", "none"][rng.usize(..4)];
     let (n, id) = (rng.i32(-100..100), rng.usize(..rows));
-    match rng.u8(..13) {
+    match rng.u8(..14) {
         0 => format!("{number} < {n}"),
         1 => format!("{number} between {n} and {}", n + 60),
         2 => format!("{number} in ({n}, {}, 7, 50)", n / 2),
@@ -97,6 +97,11 @@ fn conjunct(rng: &mut fastrand::Rng, rows: usize) -> String {
         9 => format!("id % {} = 1", n.abs() + 2),
         10 => format!("day >= date '1970-01-01' and {number} is not null"),
         11 => "flag is not true".to_owned(),
+        12 => format!(
+            "{text} not like '{}%é{}%1%é'",
+            ["", "1"][id % 2],
+            n.abs() % 3
+        ),
         _ => format!("cardinality(list) > 1 and record.name < '{}'", n.abs()),
     }
 }
@@ -127,7 +132,6 @@ async fn random_filters_on_random_files_keep_the_right_rows_in_order() {
             let filter = conjuncts.collect::<Vec<_>>().join(" and ");
             let columns = ["*", "*", "many, d15, id", "count(*)"][rng.usize(..4)];
             let sql = format!("select {columns} from t where {filter}");
-            assert!(!plan(&ours, &sql).await.contains("FilterExec"), "{sql}");
             agree(&ours, &reference, &sql).await;
         }
     }
@@ -196,6 +200,23 @@ async fn a_function_sees_only_the_values_of_rows_that_reach_it() {
     assert_eq!(guarded.unwrap().num_rows(), 500);
     let unguarded = rows(&ours, "select s from t where s::int % 2 = 0").await;
     assert!(unguarded.unwrap_err().to_string().contains("twelve"));
+}
+
+#[tokio::test]
+async fn conjuncts_move_into_the_scan_which_then_yields_only_the_columns_needed_above() {
+    let files = Files::of(&assorted(&mut seeded(22), 100), groups_of(100));
+    let ours = installed(&files, 1, 100);
+    let sql = "select sum(real * 2) from t where id > 3 and length(few) = 2 and id < 90";
+    let all = plan(&ours, sql).await;
+    assert!(
+        all.contains("columns=[real]") && !all.contains("FilterExec"),
+        "{all}"
+    );
+    let some = plan(&ours, "select id from t where record.name = 'a' and id > 3").await;
+    assert!(
+        some.contains("filters=[id > 3]") && some.contains("FilterExec"),
+        "{some}"
+    );
 }
 
 #[tokio::test]

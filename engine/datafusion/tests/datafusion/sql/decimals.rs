@@ -32,7 +32,8 @@ async fn decimals_of_every_magnitude_give_the_values_and_errors_of_datafusion() 
             "a * (1 - b) * (1 + a)",
         ] {
             let sql = format!("select {terms} from t");
-            let run = async |ctx: &SessionContext| ctx.sql(&sql).await?.collect().await.map(drop_schema);
+            let run =
+                async |ctx: &SessionContext| ctx.sql(&sql).await?.collect().await.map(drop_schema);
             let (found, expected) = (run(&ours.ctx).await.ok(), run(&stock).await.ok());
             overflows += usize::from(expected.is_none());
             assert_eq!(found, expected, "{sql}");

@@ -1,9 +1,9 @@
 //! The corrections to DataFusion's SQL.
 
 mod joins;
+mod decimals;
 mod json;
 mod lateral;
-mod decimals;
 mod limits;
 mod subqueries;
 mod syntax;
