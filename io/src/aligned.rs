@@ -5,6 +5,8 @@ use std::ops::{Deref, DerefMut};
 
 /// Satisfies direct IO on every volume: one that asks for more is opened buffered.
 pub(crate) const MAX_ALIGNMENT: usize = 4096;
+/// The sector size of a simulated disk, which is as strict about it as a real one.
+pub(crate) const SIMULATED_ALIGNMENT: usize = 512;
 
 /// Bytes that start on a 4 KiB boundary, for callers without an arena of their own.
 pub struct AlignedBuf {

@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::time::Duration;
 
+use rustix::process::{Resource, getrlimit};
+
 use crate::{
-    AlignedBuf, Backend, Client, CostModel, Device, DeviceKind, DeviceOptions, Direction, File,
-    Order, Request, Result, Scheduler, Transfer, VolumeOptions,
+    AlignedBuf, Backend, Client, CostModel, Device, DeviceKind, DeviceOptions, Direction, Error,
+    File, Order, Request, Result, Scheduler, VolumeOptions,
 };
 
 const SMALL_BYTES: usize = 4 << 10;
@@ -30,8 +32,18 @@ const ROUNDS: usize = 3;
 /// # Ok::<(), Error>(())
 /// ```
 pub fn calibrate(backend: Backend, folder: &Path, duration: Duration) -> Result<CostModel> {
+    if size_limit() < LARGE_BYTES as u64 {
+        return Err(Error::Invalid(format!(
+            "calibration needs a file of 512 KiB, and the limit on file size is {} bytes: raise it with ulimit -f",
+            size_limit()
+        )));
+    }
     let scheduler = Scheduler::new(backend)?;
     measure(&scheduler.add_device(unscheduled())?, folder, duration)
+}
+
+fn size_limit() -> u64 {
+    getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
 }
 
 fn unscheduled() -> DeviceOptions {
@@ -88,13 +100,16 @@ impl Rig<'_> {
     /// Writes as much of the file as time and space allow, since unwritten space is read without
     /// the device. Returns its size.
     fn fill(&mut self, duration: Duration) -> Result<u64> {
-        let free = rustix::fs::fstatvfs(self.file.fd())
+        let free = rustix::fs::fstatvfs(self.file.open.fd())
             .map_or(0, |fs| fs.f_bavail.saturating_mul(fs.f_frsize));
         let limit = if free == 0 {
             MAX_FILE_BYTES
         } else {
             (free / 2).clamp(1, MAX_FILE_BYTES)
         };
+        // A write past RLIMIT_FSIZE raises SIGXFSZ, which ends the process.
+        let limit = limit.min(size_limit()).max(LARGE_BYTES as u64) / LARGE_BYTES as u64
+            * LARGE_BYTES as u64;
         self.file.preallocate(0, limit)?;
         let mut offsets = (0..limit).step_by(LARGE_BYTES);
         let (count, _) = self.time(Direction::Write, LARGE_BYTES, duration, |_| offsets.next())?;
@@ -123,7 +138,7 @@ impl Rig<'_> {
                     Direction::Read => Request::read(&self.file, offset, buffer),
                     Direction::Write => Request::write(&self.file, offset, buffer),
                 };
-                pending.push_back(Transfer::start(&client, request));
+                pending.push_back(client.start(request));
                 count += 1;
             }
             let Some(oldest) = pending.pop_front() else {

@@ -2,11 +2,12 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
-use crate::loan::Loan;
+use crate::in_flight::InFlightBuffer;
+use crate::queue::Account;
+use crate::shared_queue::SharedQueue;
 use crate::{Request, Result, Ticket, Transfer};
 
 /// A party that shares devices with others: a query or an operator. Clones are the same client.
@@ -15,13 +16,6 @@ use crate::{Request, Result, Ticket, Transfer};
 /// sizes of their requests. A client needs no registration and works on any device.
 #[derive(Clone, Debug)]
 pub struct Client(Arc<Account>);
-
-#[derive(Debug)]
-struct Account {
-    id: u64,
-    weight: u32,
-    device_nanos: AtomicU64,
-}
 
 impl Default for Client {
     fn default() -> Self {
@@ -37,17 +31,12 @@ impl Client {
 
     /// A client of the given weight; 0 counts as 1.
     pub fn weighted(weight: u32) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self(Arc::new(Account {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            weight: weight.max(1),
-            device_nanos: AtomicU64::new(0),
-        }))
+        Self(Arc::new(Account::new(weight.max(1))))
     }
 
     /// The device time that this client has been charged, on all devices.
     pub fn device_time(&self) -> Duration {
-        Duration::from_nanos(self.0.device_nanos.load(Ordering::Relaxed))
+        self.0.device_time()
     }
 
     /// Submits a request and waits for its result and its buffer.
@@ -57,19 +46,15 @@ impl Client {
 
     /// Queues a request, first waiting while this client is at the device's queue limit.
     pub async fn submit<B: Send + 'static>(&self, request: Request<B>) -> Transfer<B> {
-        let target = &request.target;
-        poll_fn(|cx| {
-            match target
-                .file
-                .device()
-                .has_room(self, target, Some(cx.waker()))
-            {
+        let (device, target) = (&request.device, &request.target);
+        poll_fn(
+            |cx| match device.has_room(&self.0, target, Some(cx.waker())) {
                 true => Poll::Ready(()),
                 false => Poll::Pending,
-            }
-        })
+            },
+        )
         .await;
-        Transfer::start(self, request)
+        self.start(request)
     }
 
     /// Queues a request, or hands it back if this client is at the device's queue limit.
@@ -77,13 +62,8 @@ impl Client {
         &self,
         request: Request<B>,
     ) -> Result<Transfer<B>, Request<B>> {
-        match request
-            .target
-            .file
-            .device()
-            .has_room(self, &request.target, None)
-        {
-            true => Ok(Transfer::start(self, request)),
+        match request.device.has_room(&self.0, &request.target, None) {
+            true => Ok(self.start(request)),
             false => Err(request),
         }
     }
@@ -101,23 +81,48 @@ impl Client {
         request: Request<B>,
         on_done: impl FnOnce(Result<()>, B) + Send + 'static,
     ) -> Ticket {
-        let loan = Loan::new(request.buffer, request.span_of, on_done);
-        let device = Arc::clone(request.target.file.device());
-        let id = device.enqueue(self, request.target, loan);
-        Ticket::new(device, id)
+        let (ticket, sleeper) = self.enqueue(request, on_done);
+        sleeper.inspect(|device| device.wake());
+        ticket
     }
 
-    pub(crate) fn id(&self) -> u64 {
-        self.0.id
+    /// [`submit_with`](Self::submit_with) for several requests. An idle device is woken only once
+    /// they are all queued, so that adjacent ones merge into one operation.
+    pub fn submit_all_with<B: Send + 'static>(
+        &self,
+        requests: impl IntoIterator<Item = (Request<B>, impl FnOnce(Result<()>, B) + Send + 'static)>,
+    ) -> Vec<Ticket> {
+        let mut sleepers: Vec<Arc<SharedQueue>> = Vec::new();
+        let enqueue = |(request, on_done)| {
+            let (ticket, sleeper) = self.enqueue(request, on_done);
+            sleepers.extend(sleeper);
+            ticket
+        };
+        let tickets = requests.into_iter().map(enqueue).collect();
+        sleepers.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        sleepers.iter().for_each(|device| device.wake());
+        tickets
     }
 
-    pub(crate) fn weight(&self) -> u32 {
-        self.0.weight
+    /// Returns the request's ticket, and its device if that must be woken.
+    fn enqueue<B: Send + 'static>(
+        &self,
+        request: Request<B>,
+        on_done: impl FnOnce(Result<()>, B) + Send + 'static,
+    ) -> (Ticket, Option<Arc<SharedQueue>>) {
+        let buffer = InFlightBuffer::new(request.buffer, request.span_of, on_done);
+        let device = request.device;
+        let (id, must_wake) = device.enqueue(&self.0, request.target, buffer);
+        let sleeper = must_wake.then(|| Arc::clone(&device));
+        (Ticket::new(device, id), sleeper)
     }
 
-    pub(crate) fn charge(&self, cost: Duration) {
-        self.0
-            .device_nanos
-            .fetch_add(cost.as_nanos() as u64, Ordering::Relaxed);
+    /// Queues a request, whatever the queue limit.
+    pub(crate) fn start<B: Send + 'static>(&self, request: Request<B>) -> Transfer<B> {
+        Transfer::new(|mailbox| {
+            self.submit_with(request, move |result, buffer| {
+                mailbox.deliver(result, buffer)
+            })
+        })
     }
 }

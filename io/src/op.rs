@@ -10,14 +10,16 @@ use std::borrow::Cow;
 use std::io;
 use std::num::NonZeroU64;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::Advice;
 use rustix::io::Errno;
 
-use crate::loan::Span;
-use crate::queue::Receipt;
-use crate::{Direction, File};
+use crate::Direction;
+use crate::in_flight::Span;
+use crate::open_file::OpenFile;
+use crate::queue::occupancy::Receipt;
 
 /// How many times in a row a step may be told to try again before that counts as its failure.
 const MAX_RETRIES: u32 = 1_000;
@@ -63,7 +65,7 @@ impl Failure {
 }
 
 pub(crate) struct Op {
-    pub(crate) file: File,
+    pub(crate) file: Arc<OpenFile>,
     pub(crate) direction: Direction,
     pub(crate) receipt: Receipt,
     offset: u64,
@@ -79,7 +81,7 @@ pub(crate) struct Op {
 
 impl Op {
     pub(crate) fn new(
-        file: File,
+        file: Arc<OpenFile>,
         direction: Direction,
         offset: u64,
         spans: Vec<Span>,

@@ -1,17 +1,19 @@
-//! Buffers that the ring keeps pinned, so that it need not pin their pages for every transfer.
+//! Buffers that the rings keep pinned, so that they need not pin their pages for every transfer.
 //!
-//! The ring finds them by address. So their memory is freed by the ring's thread, after it has
-//! unregistered it: otherwise a later buffer at that address would be served the old pages.
+//! A ring finds them by address. So their memory is freed only after every ring has unregistered
+//! it: otherwise a later buffer at that address would be served the old pages.
 #![allow(unsafe_code)]
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use crate::AlignedBuf;
 use crate::aligned::MAX_ALIGNMENT;
-use crate::backend::{Errand, Hub};
-use crate::loan::Span;
+use crate::backend::{Command, ReactorHandle};
+use crate::in_flight::Span;
 
 /// Aligned bytes from [`Scheduler::allocate_buffers`](crate::Scheduler::allocate_buffers).
 pub struct RegisteredBuf {
@@ -22,36 +24,63 @@ pub struct RegisteredBuf {
 // SAFETY: a shared reference gives only shared access to bytes that this buffer alone owns.
 unsafe impl Sync for RegisteredBuf {}
 
-/// One allocation and one registration, shared by the buffers cut from it.
-struct Region {
-    memory: Option<AlignedBuf>,
-    hub: Option<Arc<Hub>>,
+/// The rings of a scheduler, and the allocations that they have all been asked to register.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Regions(Arc<Mutex<Registry>>);
+
+#[derive(Debug, Default)]
+struct Registry {
+    rings: Vec<Arc<ReactorHandle>>,
+    spans: Vec<Span>,
 }
 
-pub(crate) fn allocate(hub: Option<Arc<Hub>>, count: usize, len: usize) -> Vec<RegisteredBuf> {
-    let stride = len
-        .checked_next_multiple_of(MAX_ALIGNMENT)
-        .unwrap_or(usize::MAX);
-    let mut memory = AlignedBuf::zeroed(stride.saturating_mul(count));
-    let whole = Span::sink(&mut memory);
-    if let Some(hub) = &hub {
-        hub.send(Errand::Register(whole));
+/// One allocation, shared by the buffers cut from it.
+struct Region {
+    memory: Arc<AlignedBuf>,
+    regions: Regions,
+}
+
+impl Regions {
+    pub(crate) fn add_ring(&self, ring: &Arc<ReactorHandle>) {
+        let mut registry = self.0.lock();
+        for &span in &registry.spans {
+            ring.send(Command::Register(span));
+        }
+        registry.rings.push(Arc::clone(ring));
     }
-    let region = Arc::new(Region {
-        memory: Some(memory),
-        hub,
-    });
-    let buffer = |index| RegisteredBuf {
-        span: whole.skip(index * stride).take(len),
-        _region: Arc::clone(&region),
-    };
-    (0..count).map(buffer).collect()
+
+    pub(crate) fn allocate(&self, count: usize, len: usize) -> Vec<RegisteredBuf> {
+        let stride = len
+            .checked_next_multiple_of(MAX_ALIGNMENT)
+            .unwrap_or(usize::MAX);
+        let mut memory = AlignedBuf::zeroed(stride.saturating_mul(count));
+        let whole = Span::sink(&mut memory);
+        let mut registry = self.0.lock();
+        for ring in &registry.rings {
+            ring.send(Command::Register(whole));
+        }
+        registry.spans.push(whole);
+        drop(registry);
+        let region = Arc::new(Region {
+            memory: Arc::new(memory),
+            regions: self.clone(),
+        });
+        let buffer = |index| RegisteredBuf {
+            span: whole.skip(index * stride).take(len),
+            _region: Arc::clone(&region),
+        };
+        (0..count).map(buffer).collect()
+    }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
-        if let (Some(hub), Some(memory)) = (&self.hub, self.memory.take()) {
-            hub.send(Errand::Free(memory));
+        let mut registry = self.regions.0.lock();
+        registry
+            .spans
+            .retain(|span| span.start() != self.memory.as_ptr().cast_mut());
+        for ring in &registry.rings {
+            ring.send(Command::Free(Arc::clone(&self.memory)));
         }
     }
 }

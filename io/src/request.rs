@@ -1,72 +1,22 @@
 //! A read or a write, before it is submitted.
 
 use std::fmt;
+use std::sync::Arc;
 
-use crate::loan::Span;
-use crate::{Direction, File};
-
-/// Why a request is made, most urgent first. No class starves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Class {
-    /// Somebody is blocked until it completes.
-    DemandRead,
-    /// Frees memory.
-    SpillWrite,
-    /// Will be wanted soon.
-    Prefetch,
-    /// Moves data between devices, with nobody waiting.
-    Migration,
-}
-
-impl Class {
-    /// Every class, most urgent first.
-    pub const ALL: &[Self] = &[
-        Self::DemandRead,
-        Self::SpillWrite,
-        Self::Prefetch,
-        Self::Migration,
-    ];
-
-    /// The name in spans and reports, such as `demand_read`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::DemandRead => "demand_read",
-            Self::SpillWrite => "spill_write",
-            Self::Prefetch => "prefetch",
-            Self::Migration => "migration",
-        }
-    }
-}
+use crate::in_flight::Span;
+use crate::queue::Target;
+use crate::shared_queue::SharedQueue;
+use crate::{Class, Direction, File};
 
 /// The transfer of one whole buffer, which the request owns until it completes.
 ///
 /// The offset and the buffer's address and length must be multiples of [`File::alignment`].
 /// Requests that overlap in a file take effect in no particular order.
 pub struct Request<B> {
+    pub(crate) device: Arc<SharedQueue>,
     pub(crate) target: Target,
     pub(crate) buffer: B,
     pub(crate) span_of: fn(&mut B) -> Span,
-}
-
-/// Everything about a request but its buffer.
-#[derive(Debug)]
-pub(crate) struct Target {
-    pub(crate) file: File,
-    pub(crate) offset: u64,
-    pub(crate) direction: Direction,
-    pub(crate) class: Class,
-}
-
-impl Target {
-    fn new(file: &File, offset: u64, direction: Direction, class: Class) -> Self {
-        Self {
-            file: file.clone(),
-            offset,
-            direction,
-            class,
-        }
-    }
 }
 
 impl<B> Request<B> {
@@ -75,8 +25,9 @@ impl<B> Request<B> {
     where
         B: AsMut<[u8]>,
     {
-        let target = Target::new(file, offset, Direction::Read, Class::DemandRead);
+        let target = Target::new(&file.open, offset, Direction::Read, Class::DemandRead);
         Self {
+            device: Arc::clone(&file.device),
             target,
             buffer,
             span_of: Span::sink,
@@ -88,8 +39,9 @@ impl<B> Request<B> {
     where
         B: AsRef<[u8]>,
     {
-        let target = Target::new(file, offset, Direction::Write, Class::SpillWrite);
+        let target = Target::new(&file.open, offset, Direction::Write, Class::SpillWrite);
         Self {
+            device: Arc::clone(&file.device),
             target,
             buffer,
             span_of: Span::source,
@@ -111,6 +63,11 @@ impl<B> Request<B> {
 
 impl<B> fmt::Debug for Request<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Request").field(&self.target).finish()
+        f.debug_struct("Request")
+            .field("folder", &self.target.file.folder)
+            .field("offset", &self.target.offset)
+            .field("direction", &self.target.direction)
+            .field("class", &self.target.class)
+            .finish()
     }
 }

@@ -29,6 +29,12 @@ impl Latencies {
         Duration::from_micros(self.0.value_at_quantile(fraction))
     }
 
+    /// How many were at most `bound`, as for a bucket of a cumulative histogram.
+    pub fn count_within(&self, bound: Duration) -> u64 {
+        let micros = u64::try_from(bound.as_micros()).unwrap_or(u64::MAX);
+        self.0.count_between(0, micros.min(self.0.max()))
+    }
+
     /// The arithmetic mean.
     pub fn mean(&self) -> Duration {
         Duration::from_secs_f64(self.0.mean() / 1e6)

@@ -7,20 +7,20 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::device::Shared;
+use crate::Result;
 use crate::queue::RequestId;
-use crate::{Client, Request, Result};
+use crate::shared_queue::SharedQueue;
 
 /// Promotes or cancels a submitted request. Dropping it changes nothing.
 #[derive(Clone)]
 pub struct Ticket {
-    device: Arc<Shared>,
+    device: Arc<SharedQueue>,
     /// `None` for a request that was answered without being queued.
     id: Option<RequestId>,
 }
 
 impl Ticket {
-    pub(crate) fn new(device: Arc<Shared>, id: Option<RequestId>) -> Self {
+    pub(crate) fn new(device: Arc<SharedQueue>, id: Option<RequestId>) -> Self {
         Self { device, id }
     }
 
@@ -59,7 +59,7 @@ pub struct Transfer<B> {
     answered: bool,
 }
 
-struct Mailbox<B> {
+pub(crate) struct Mailbox<B> {
     slot: Mutex<Slot<B>>,
     filled: Condvar,
 }
@@ -69,8 +69,22 @@ struct Slot<B> {
     waker: Option<Waker>,
 }
 
-impl<B: Send + 'static> Transfer<B> {
-    pub(crate) fn start(client: &Client, request: Request<B>) -> Self {
+impl<B> Mailbox<B> {
+    pub(crate) fn deliver(&self, result: Result<()>, buffer: B) {
+        let mut slot = self.slot.lock();
+        slot.outcome = Some((result, buffer));
+        let waker = slot.waker.take();
+        drop(slot);
+        self.filled.notify_one();
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+}
+
+impl<B> Transfer<B> {
+    /// `submit` queues a request whose outcome goes to the mailbox.
+    pub(crate) fn new(submit: impl FnOnce(Arc<Mailbox<B>>) -> Ticket) -> Self {
         let mailbox = Arc::new(Mailbox {
             slot: Mutex::new(Slot {
                 outcome: None,
@@ -78,26 +92,14 @@ impl<B: Send + 'static> Transfer<B> {
             }),
             filled: Condvar::new(),
         });
-        let sender = Arc::clone(&mailbox);
-        let ticket = client.submit_with(request, move |result, buffer| {
-            let mut slot = sender.slot.lock();
-            slot.outcome = Some((result, buffer));
-            let waker = slot.waker.take();
-            drop(slot);
-            sender.filled.notify_one();
-            if let Some(waker) = waker {
-                waker.wake();
-            }
-        });
+        let ticket = submit(Arc::clone(&mailbox));
         Self {
             mailbox,
             ticket,
             answered: false,
         }
     }
-}
 
-impl<B> Transfer<B> {
     /// The handle that promotes or cancels the request.
     pub fn ticket(&self) -> &Ticket {
         &self.ticket

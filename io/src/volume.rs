@@ -1,7 +1,7 @@
 //! A folder on a device: where files are made, whether direct IO works there, and its caps.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,14 +9,11 @@ use std::sync::Arc;
 use rustix::fs::{AtFlags, MemfdFlags, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
 
-use crate::aligned::MAX_ALIGNMENT;
-use crate::device::Shared;
-use crate::file::disable_read_ahead;
-use crate::queue::{Throttle, ThrottleId};
+use crate::aligned::{MAX_ALIGNMENT, SIMULATED_ALIGNMENT};
+use crate::open_file::OpenFile;
+use crate::queue::throttle::{Throttle, ThrottleId};
+use crate::shared_queue::SharedQueue;
 use crate::{AlignedBuf, Error, File, Result};
-
-/// The sector size of a simulated disk, which is as strict about it as a real one.
-pub(crate) const SIMULATED_ALIGNMENT: usize = 512;
 
 /// The settings of a [`Volume`].
 #[derive(Clone, Debug)]
@@ -66,7 +63,7 @@ pub struct Volume(Arc<Mount>);
 
 #[derive(Debug)]
 struct Mount {
-    device: Arc<Shared>,
+    device: Arc<SharedQueue>,
     folder: PathBuf,
     /// The alignment that direct IO needs, or why IO is buffered.
     direct: Result<usize, String>,
@@ -74,7 +71,7 @@ struct Mount {
 }
 
 impl Volume {
-    pub(crate) fn open(device: &Arc<Shared>, options: VolumeOptions) -> Result<Self> {
+    pub(crate) fn open(device: &Arc<SharedQueue>, options: VolumeOptions) -> Result<Self> {
         let VolumeOptions {
             folder,
             direct_io,
@@ -110,16 +107,26 @@ impl Volume {
 
     /// Makes an empty file that has no name and that only its owner may read.
     pub fn create_file(&self) -> Result<File> {
-        let created = match (self.device().is_simulated(), self.is_direct()) {
+        let created = match (self.0.device.is_simulated(), self.is_direct()) {
             (true, _) => rustix::fs::memfd_create("spillring-simulated", MemfdFlags::CLOEXEC),
             (false, true) => create_anonymous(self.folder(), OFlags::DIRECT),
             (false, false) => create_anonymous(self.folder(), OFlags::empty()),
         };
         let fd = created.map_err(|errno| Error::io("create", self.folder(), errno))?;
-        if !self.is_direct() {
-            disable_read_ahead(fd.as_fd());
-        }
-        Ok(File::new(fd, self.clone()))
+        let Mount {
+            device,
+            folder,
+            direct,
+            throttle,
+        } = &*self.0;
+        let (alignment, queue) = (direct.as_ref().ok().copied(), Arc::clone(device));
+        let open = OpenFile::new(fd, folder, alignment, *throttle, move |id| {
+            queue.file_closed(id)
+        });
+        Ok(File {
+            open: Arc::new(open),
+            device: Arc::clone(device),
+        })
     }
 
     /// Where the files are.
@@ -140,14 +147,6 @@ impl Volume {
     /// What a request's offset, address and length must be multiples of: 1 if buffered, at most 4096.
     pub fn alignment(&self) -> usize {
         *self.0.direct.as_ref().unwrap_or(&1)
-    }
-
-    pub(crate) fn device(&self) -> &Arc<Shared> {
-        &self.0.device
-    }
-
-    pub(crate) fn throttle(&self) -> Option<ThrottleId> {
-        self.0.throttle
     }
 }
 

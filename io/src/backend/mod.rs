@@ -1,7 +1,9 @@
 //! The ways an op reaches the kernel, and the choice among them.
 
-mod hub;
+mod kind;
 mod priority;
+mod reactor;
+pub(crate) mod reactor_handle;
 pub(crate) mod simulated;
 pub(crate) mod threads;
 #[cfg(feature = "tokio-uring")]
@@ -13,37 +15,14 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::{fmt, io};
 
-pub(crate) use self::hub::{Errand, Hub};
+pub use self::kind::Backend;
+pub(crate) use self::priority::TimeSlices;
+use self::reactor::Reactor;
+pub(crate) use self::reactor_handle::{Command, ReactorHandle};
+use crate::shared_queue::SharedQueue;
 use crate::{Error, Result};
 
-/// How requests reach the kernel.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Backend {
-    /// `Uring` where the host allows it, and `Threads` elsewhere.
-    #[default]
-    Auto,
-    /// One io_uring ring on one thread.
-    Uring,
-    /// A `tokio-uring` runtime on one thread. Needs the cargo feature `tokio-uring`.
-    TokioUring,
-    /// Blocking reads and writes, on a few threads for each device.
-    Threads,
-}
-
 impl Backend {
-    const ALL: [Self; 4] = [Self::Auto, Self::Uring, Self::TokioUring, Self::Threads];
-
-    /// The name that is displayed and parsed: `auto`, `uring`, `tokio-uring` or `threads`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Uring => "uring",
-            Self::TokioUring => "tokio-uring",
-            Self::Threads => "threads",
-        }
-    }
-
     /// The most operations that it can keep in one device.
     pub(crate) fn max_depth(self) -> usize {
         match self {
@@ -52,20 +31,6 @@ impl Backend {
             Self::TokioUring => tokio_uring::MAX_DEPTH,
             _ => uring::ENTRIES as usize / 2,
         }
-    }
-
-    /// The end of the message that says this back end cannot start.
-    pub(crate) fn alternative(self) -> &'static str {
-        match self {
-            Self::Uring | Self::TokioUring => "; choose the back end \"auto\" or \"threads\"",
-            Self::Auto | Self::Threads => "",
-        }
-    }
-}
-
-impl fmt::Display for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }
 
@@ -118,41 +83,44 @@ pub fn probe_ring() -> io::Result<()> {
     uring::open_ring().map(drop)
 }
 
-/// A thread that serves every device, and the way to reach it.
-type RingThread = (Arc<Hub>, JoinHandle<()>);
-
-pub(crate) fn start(backend: Backend) -> Result<(BackendStatus, Option<RingThread>)> {
-    let (running, started) = match backend {
-        Backend::Auto | Backend::Uring => (Backend::Uring, uring::start().map(Some)),
+/// Starts the thread that will serve one device's ring.
+pub(crate) fn start_ring(
+    backend: Backend,
+    slices: TimeSlices,
+    device: &Arc<SharedQueue>,
+    handle: &Arc<ReactorHandle>,
+) -> io::Result<JoinHandle<()>> {
+    let reactor = Reactor::new(device, handle);
+    match backend {
         #[cfg(feature = "tokio-uring")]
-        Backend::TokioUring => (backend, tokio_uring::start().map(Some)),
-        #[cfg(not(feature = "tokio-uring"))]
-        Backend::TokioUring => (
-            backend,
-            Err(io::Error::other(
-                "this build lacks the cargo feature `tokio-uring`",
-            )),
-        ),
-        Backend::Threads => (backend, Ok(None)),
+        Backend::TokioUring => tokio_uring::start(reactor, slices),
+        _ => uring::start(reactor, slices),
+    }
+}
+
+/// Finds out whether `backend` can run here, or for `Auto` which one can.
+pub(crate) fn choose(backend: Backend) -> Result<BackendStatus> {
+    let (running, probed) = match backend {
+        Backend::Auto | Backend::Uring => (Backend::Uring, probe_ring()),
+        Backend::TokioUring if cfg!(feature = "tokio-uring") => (backend, probe_ring()),
+        Backend::TokioUring => {
+            let lack = "this build lacks the cargo feature `tokio-uring`";
+            (backend, Err(io::Error::other(lack)))
+        }
+        Backend::Threads => (backend, Ok(())),
     };
-    match started {
-        Ok(ring) => Ok((
-            BackendStatus {
-                running,
-                fallback_reason: None,
-            },
-            ring,
-        )),
+    match probed {
+        Ok(()) => Ok(BackendStatus {
+            running,
+            fallback_reason: None,
+        }),
         Err(refusal) if backend == Backend::Auto => {
             let reason = format!("io_uring is not available: {refusal}");
             tracing::warn!(reason, "using the threads IO back end");
-            Ok((
-                BackendStatus {
-                    running: Backend::Threads,
-                    fallback_reason: Some(reason),
-                },
-                None,
-            ))
+            Ok(BackendStatus {
+                running: Backend::Threads,
+                fallback_reason: Some(reason),
+            })
         }
         Err(source) => Err(Error::Unavailable { backend, source }),
     }

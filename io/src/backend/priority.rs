@@ -7,13 +7,37 @@ use std::thread::JoinHandle;
 /// The shortest time slice that the kernel grants.
 const SLICE_NANOS: u64 = 100_000;
 
-pub(super) fn spawn_io_thread(body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    std::thread::Builder::new()
-        .name("spillring-io".to_owned())
-        .spawn(|| {
-            ask_for_short_slices();
-            body();
-        })
+/// Whether IO threads ask for short time slices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TimeSlices {
+    Short,
+    Default,
+}
+
+impl TimeSlices {
+    /// Short, unless the calling thread has a seccomp filter. A filter may kill the process for
+    /// `sched_setattr`, as systemd's `SystemCallFilter=~@resources` does, and it cannot be asked.
+    pub(crate) fn safe_default() -> Self {
+        let status = std::fs::read_to_string("/proc/thread-self/status").unwrap_or_default();
+        let mode = status
+            .lines()
+            .find_map(|line| line.strip_prefix("Seccomp:"));
+        match mode.map(str::trim) {
+            Some("0") => Self::Short,
+            _ => Self::Default,
+        }
+    }
+
+    pub(crate) fn spawn(self, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+        std::thread::Builder::new()
+            .name("spillring-io".to_owned())
+            .spawn(move || {
+                if self == Self::Short {
+                    ask_for_short_slices();
+                }
+                body();
+            })
+    }
 }
 
 /// Since Linux 6.12 a thread with a short slice preempts those with long ones when it wakes,

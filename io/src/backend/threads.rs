@@ -9,23 +9,23 @@ use std::thread::JoinHandle;
 
 use parking_lot::MutexGuard;
 
-use super::priority::spawn_io_thread;
-use crate::device::Shared;
+use super::priority::TimeSlices;
 use crate::op::Op;
+use crate::shared_queue::SharedQueue;
 
 pub(super) const MAX_WORKERS: usize = 8;
 
 /// Shared by a device's threads. When the last is gone, however it went, no buffer is in the kernel.
-struct Crew(Arc<Shared>);
+struct WorkerGroup(Arc<SharedQueue>);
 
-impl Drop for Crew {
+impl Drop for WorkerGroup {
     fn drop(&mut self) {
         self.0.abandon();
     }
 }
 
-/// One worker's place in the crew. If it dies, the op that it held is lost, so all must stop.
-struct Worker(Arc<Crew>);
+/// One worker's place in the group. If it dies, the op that it held is lost, so all must stop.
+struct Worker(Arc<WorkerGroup>);
 
 impl Drop for Worker {
     fn drop(&mut self) {
@@ -34,14 +34,15 @@ impl Drop for Worker {
 }
 
 pub(crate) fn start(
-    device: &Arc<Shared>,
+    device: &Arc<SharedQueue>,
     workers: usize,
+    slices: TimeSlices,
     threads: &mut Vec<JoinHandle<()>>,
 ) -> io::Result<()> {
-    let crew = Arc::new(Crew(Arc::clone(device)));
+    let group = Arc::new(WorkerGroup(Arc::clone(device)));
     for _ in 0..workers {
-        let worker = Worker(Arc::clone(&crew));
-        threads.push(spawn_io_thread(move || worker.run())?);
+        let worker = Worker(Arc::clone(&group));
+        threads.push(slices.spawn(move || worker.run())?);
     }
     Ok(())
 }
@@ -57,7 +58,7 @@ impl Worker {
 }
 
 /// Returns `None` once the device has stopped.
-fn wait_for_op(device: &Shared) -> Option<Op> {
+fn wait_for_op(device: &SharedQueue) -> Option<Op> {
     let mut queue = device.lock();
     while !queue.is_stopped() {
         let now = device.now();

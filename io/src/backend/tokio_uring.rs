@@ -1,13 +1,13 @@
 //! The same queues served through the `tokio-uring` crate, on a runtime and thread of its own.
 //!
-//! That runtime waits for the kernel when it is dropped, so it must go before `Rounds` does.
+//! That runtime waits for the kernel when it is dropped, so it must go before `Reactor` does.
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::io;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use tokio::io::Interest;
@@ -16,13 +16,14 @@ use tokio::task::JoinSet;
 use tokio_uring::Runtime;
 use tokio_uring::buf::{IoBuf, IoBufMut};
 
-use super::RingThread;
-use super::hub::{Errand, Rounds};
+use super::priority::TimeSlices;
+use super::reactor::Reactor;
+use super::reactor_handle::Command;
 use super::uring::{ENTRIES, KERNEL_WORKERS, open_ring};
-use crate::file::FileId;
-use crate::loan::Span;
+use crate::Direction;
+use crate::in_flight::Span;
 use crate::op::{Op, Progress, Step, errno_of};
-use crate::{Direction, File};
+use crate::open_file::{FileId, OpenFile};
 
 /// The crate submits when its thread parks and ignores a failure to, so park again this often.
 const RESUBMIT: Duration = Duration::from_millis(50);
@@ -31,33 +32,36 @@ pub(super) const MAX_DEPTH: usize = 2 * KERNEL_WORKERS as usize;
 
 type Files = HashMap<FileId, Rc<tokio_uring::fs::File>>;
 
-pub(super) fn start() -> io::Result<RingThread> {
+pub(super) fn start(reactor: Reactor, slices: TimeSlices) -> io::Result<JoinHandle<()>> {
     let open = || open_ring().and_then(|_| Runtime::new(tokio_uring::builder().entries(ENTRIES)));
-    Rounds::spawn(open, |runtime, mut rounds| {
-        // Declared after `rounds`, so dropped before it, in a panic too.
+    reactor.spawn(slices, open, |runtime, reactor| {
+        // Declared after `reactor`, so dropped before it, in a panic too.
         let runtime = { runtime };
-        if let Err(error) = runtime.block_on(serve(&mut rounds)) {
+        if let Err(error) = runtime.block_on(serve(&reactor)) {
             tracing::error!(%error, "the tokio-uring runtime failed, and the IO scheduler has stopped");
         }
     })
 }
 
-async fn serve(rounds: &mut Rounds) -> io::Result<()> {
+async fn serve(reactor: &Reactor) -> io::Result<()> {
     #[allow(
         deprecated,
         reason = "sound on an owned descriptor, and its successor needs the newest tokio"
     )]
-    let bell = AsyncFd::with_interest(rounds.bell().try_clone_to_owned()?, Interest::READABLE)?;
+    let wakeup_fd = AsyncFd::with_interest(
+        reactor.wakeup_fd().try_clone_to_owned()?,
+        Interest::READABLE,
+    )?;
     let (mut files, mut tasks, mut fresh) = (Files::new(), JoinSet::new(), Vec::new());
     loop {
-        let round = rounds.collect(&mut fresh);
-        for errand in round.errands {
-            if let Errand::Close(id) = errand {
+        let round = reactor.collect(&mut fresh);
+        for command in round.commands {
+            if let Command::Close(id) = command {
                 files.remove(&id);
             }
         }
         for op in fresh.drain(..) {
-            tasks.spawn_local(perform(twin_of(&op.file, &mut files), op));
+            tasks.spawn_local(perform(handle_for(&op.file, &mut files), op));
         }
         if round.stopped && tasks.is_empty() {
             return Ok(());
@@ -71,20 +75,19 @@ async fn serve(rounds: &mut Rounds) -> io::Result<()> {
             biased;
             Some(done) = tasks.join_next() => Some(done),
             // Readiness is edge-triggered, so the eventfd need never be read.
-            rung = bell.readable() => { rung?.clear_ready(); None }
+            ready = wakeup_fd.readable() => { ready?.clear_ready(); None }
             () = tokio::time::sleep(timeout.unwrap_or_default()), if timeout.is_some() => None,
         };
-        rounds.mark_awake();
+        reactor.mark_awake();
         while let Some(joined) = done {
-            let op = joined??;
-            Arc::clone(op.file.device()).complete(op);
+            reactor.complete(joined??);
             done = tasks.try_join_next();
         }
     }
 }
 
 /// The crate's own handle on a file, which needs a descriptor to own.
-fn twin_of(file: &File, files: &mut Files) -> io::Result<Rc<tokio_uring::fs::File>> {
+fn handle_for(file: &OpenFile, files: &mut Files) -> io::Result<Rc<tokio_uring::fs::File>> {
     Ok(Rc::clone(match files.entry(file.id()) {
         Entry::Occupied(known) => known.into_mut(),
         Entry::Vacant(unknown) => unknown.insert(Rc::new(tokio_uring::fs::File::from_std(
@@ -93,8 +96,8 @@ fn twin_of(file: &File, files: &mut Files) -> io::Result<Rc<tokio_uring::fs::Fil
     }))
 }
 
-async fn perform(twin: io::Result<Rc<tokio_uring::fs::File>>, mut op: Op) -> io::Result<Op> {
-    while let (Ok(file), Step::Transfer) = (&twin, op.step()) {
+async fn perform(handle: io::Result<Rc<tokio_uring::fs::File>>, mut op: Op) -> io::Result<Op> {
+    while let (Ok(file), Step::Transfer) = (&handle, op.step()) {
         let spans = op.spans().iter().copied();
         let answer = match op.direction {
             Direction::Read => {

@@ -7,11 +7,14 @@
 
 use std::time::Duration;
 
+use super::Queue;
+use super::entry::{FlowId, Position, RequestId};
 use super::estimate::Price;
-use super::fair::{FlowId, Lane, Rank};
-use super::{Place, Queue, RequestId, ThrottleId};
-use crate::file::FileId;
-use crate::loan::Span;
+use super::occupancy::{Occupancy, Receipt};
+use super::rank::{Lane, Rank};
+use super::sweep::Backlog;
+use super::throttle::ThrottleId;
+use crate::in_flight::Span;
 use crate::op::Op;
 use crate::{Class, DeviceKind, Order};
 
@@ -21,42 +24,6 @@ const MAX_OP_PIECES: usize = 64;
 
 /// For how many latency goals after a demand read another is expected.
 const DEMAND_MEMORY: u32 = 20;
-
-/// What the queue needs to know when an op comes back.
-pub(crate) struct Receipt {
-    /// The slot of each request in the op, in file order, and how many of its bytes.
-    pub(super) pieces: Vec<(usize, usize)>,
-    lane: Lane,
-    price: Price,
-    sent_at: Duration,
-}
-
-#[derive(Default)]
-pub(super) struct InFlight {
-    /// By lane.
-    ops: [usize; 2],
-    price: [Duration; 2],
-    /// When `busy` was last brought up to date.
-    counted_to: Duration,
-    pub(super) busy: Duration,
-    /// Where the last op ended.
-    head: (FileId, u64),
-    last_lane: Option<Lane>,
-    /// Until when more demand reads are expected, if they are.
-    expects_demand_until: Option<Duration>,
-    /// Whether the last op was sent to an idle device, and so has had it to itself.
-    is_lone: bool,
-}
-
-impl InFlight {
-    pub(super) fn ops(&self) -> usize {
-        self.ops[0] + self.ops[1]
-    }
-
-    pub(super) fn forget(&mut self) {
-        self.ops = [0; 2];
-    }
-}
 
 impl Queue {
     /// The next op, if one may enter the device now.
@@ -120,7 +87,7 @@ impl Queue {
     }
 
     fn admits(&self, lane: Lane) -> bool {
-        let (InFlight { ops, price, .. }, depth) = (&self.in_flight, self.options.depth);
+        let (Occupancy { ops, price, .. }, depth) = (&self.in_flight, self.options.depth);
         if self.in_flight.ops() >= depth {
             return false;
         }
@@ -150,14 +117,20 @@ impl Queue {
                     .min()
                     .map(|oldest| oldest.slot)
             }
-            (Order::Scheduled, DeviceKind::Ssd) => self.next_in_turn(lane, now),
-            (Order::Scheduled, DeviceKind::Hdd) => self.next_in_sweep(lane, now),
+            (Order::Scheduled, DeviceKind::Ssd) => {
+                let is_open = |flow: FlowId| flow.is_open(&self.throttles, now);
+                self.fair.next(lane, is_open).map(|request| request.slot)
+            }
+            (Order::Scheduled, DeviceKind::Hdd) => {
+                let backlog = Backlog {
+                    entries: &self.entries,
+                    by_place: &self.by_place,
+                };
+                let is_open = |flow: FlowId| flow.is_open(&self.throttles, now);
+                self.sweep
+                    .next(&backlog, &mut self.fair, is_open, lane, now)
+            }
         }
-    }
-
-    pub(super) fn next_in_turn(&mut self, lane: Lane, now: Duration) -> Option<usize> {
-        let is_open = |flow: FlowId| flow.is_open(&self.throttles, now);
-        self.fair.next(lane, is_open).map(|request| request.slot)
     }
 
     /// The request in `slot` and the queued ones that follow it without a gap, as far as one op goes.
@@ -166,7 +139,7 @@ impl Queue {
         let mut len = self.entries[slot].unsent_bytes().min(MAX_OP_BYTES);
         let mut pieces = vec![(slot, len)];
         while self.options.order == Order::Scheduled && pieces.len() < MAX_OP_PIECES {
-            let end = Place {
+            let end = Position {
                 offset: start.offset + len as u64,
                 ..start
             };
@@ -204,7 +177,7 @@ impl Queue {
             .map(|&(slot, len)| self.take_piece(slot, len, share_of(len), now))
             .collect();
 
-        let end = Place {
+        let end = Position {
             offset: place.offset + len as u64,
             ..place
         };
@@ -229,7 +202,7 @@ impl Queue {
         Op::new(file, place.direction, place.offset, spans, receipt)
     }
 
-    fn price(&self, place: Place, len: usize) -> Price {
+    fn price(&self, place: Position, len: usize) -> Price {
         let model = self.estimate.model();
         let needs_no_seek = self.options.kind == DeviceKind::Hdd
             && self.in_flight.head == (place.file, place.offset);
@@ -248,7 +221,7 @@ impl Queue {
         let entry = &self.entries[slot];
         entry.client.charge(price);
         self.fair.charge(entry.flow, price);
-        let span = entry.loan.span().skip(entry.sent_bytes).take(len);
+        let span = entry.buffer.span().skip(entry.sent_bytes).take(len);
         if len == entry.unsent_bytes() {
             self.unlink(slot);
         } else {
@@ -256,7 +229,7 @@ impl Queue {
             self.by_place.remove(&(place, entry.serial));
             self.by_place.insert(
                 (
-                    Place {
+                    Position {
                         offset: place.offset + len as u64,
                         ..place
                     },

@@ -2,14 +2,14 @@
 //!
 //! An op's latency includes its neighbours' work, so it is no measure of its cost. What is
 //! compared is how long the device was busy against the price of all that it finished meanwhile.
-//! The error is laid on the model's terms in proportion to their parts in that price, so as the
+//! The error is divided among the model's terms in proportion to their parts in that price, so as the
 //! mix of sizes and directions varies, each term finds its own value.
 
 use std::time::Duration;
 
 use crate::{CostModel, Direction};
 
-/// A verdict needs this many ops, and this many allowances of time, so that the ops cut by the
+/// A correction needs this many ops, and this many allowances of time, so that the ops cut by the
 /// window's edges matter little.
 const WINDOW_OPS: u32 = 16;
 const WINDOW_ALLOWANCES: u32 = 4;

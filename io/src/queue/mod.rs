@@ -4,80 +4,39 @@
 //! 2. A request is answered once, and only when none of its pieces is in the device, so its
 //!    buffer outlives every op that points into it.
 
+mod account;
 mod dispatch;
+mod entry;
 mod estimate;
 mod fair;
+pub(crate) mod occupancy;
 mod outbox;
+mod rank;
 mod round_trip;
 mod sweep;
-mod throttle;
+pub(crate) mod throttle;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use slab::Slab;
 
-use self::dispatch::InFlight;
-pub(crate) use self::dispatch::Receipt;
+pub(crate) use self::account::Account;
+use self::entry::{Entry, FlowId, Position};
+pub(crate) use self::entry::{RequestId, Target};
 use self::estimate::Estimate;
-use self::fair::{FairShare, FlowId, Lane, Rank};
+use self::fair::FairShare;
+use self::occupancy::Occupancy;
 use self::outbox::Outbox;
+use self::rank::Rank;
 use self::round_trip::RoundTrip;
 use self::sweep::Sweep;
-pub(crate) use self::throttle::{Throttle, ThrottleId};
-use crate::file::FileId;
-use crate::loan::Loan;
-use crate::op::{Failure, Op};
-use crate::request::Target;
-use crate::{
-    Class, ClassStats, Client, CostModel, DeviceOptions, DeviceStats, Direction, Error, Result,
-};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct RequestId {
-    /// Counts up from submission to submission, so it tells a slot's tenants apart.
-    serial: u64,
-    slot: usize,
-}
-
-/// Where a request's unsent bytes begin. Neighbours in this order can merge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
-    lane: Lane,
-    direction: Direction,
-    file: FileId,
-    offset: u64,
-}
-
-struct Entry {
-    serial: u64,
-    target: Target,
-    client: Client,
-    flow: FlowId,
-    loan: Loan,
-    span: tracing::Span,
-    sent_bytes: usize,
-    pieces_in_device: usize,
-    failure: Option<Failure>,
-    queued_at: Duration,
-    started_at: Option<Duration>,
-}
-
-impl Entry {
-    fn unsent_bytes(&self) -> usize {
-        self.loan.span().len() - self.sent_bytes
-    }
-
-    fn place(&self) -> Place {
-        Place {
-            lane: self.flow.rank.lane(),
-            direction: self.target.direction,
-            file: self.target.file.id(),
-            offset: self.target.offset + self.sent_bytes as u64,
-        }
-    }
-}
+use self::throttle::{Throttle, ThrottleId};
+use crate::in_flight::InFlightBuffer;
+use crate::op::Op;
+use crate::{Class, ClassStats, CostModel, DeviceOptions, DeviceStats, Error, Result};
 
 pub(crate) struct Queue {
     options: DeviceOptions,
@@ -85,12 +44,12 @@ pub(crate) struct Queue {
     next_serial: u64,
     fair: FairShare,
     /// Slots by place and serial number.
-    by_place: BTreeMap<(Place, u64), usize>,
+    by_place: BTreeMap<(Position, u64), usize>,
     sweep: Sweep,
     throttles: Vec<Throttle>,
     estimate: Estimate,
     round_trip: RoundTrip,
-    in_flight: InFlight,
+    in_flight: Occupancy,
     awaiting_room: Vec<Waker>,
     outbox: Outbox,
     stopped: bool,
@@ -110,7 +69,7 @@ impl Queue {
             by_place: BTreeMap::new(),
             sweep: Sweep::default(),
             throttles: Vec::new(),
-            in_flight: InFlight::default(),
+            in_flight: Occupancy::default(),
             awaiting_room: Vec::new(),
             outbox: Outbox::default(),
             stopped: false,
@@ -127,7 +86,7 @@ impl Queue {
     /// Whether the client is under its limit. If not, the waker hears when that may have changed.
     pub(crate) fn has_room(
         &mut self,
-        client: &Client,
+        client: &Arc<Account>,
         target: &Target,
         waker: Option<&Waker>,
     ) -> bool {
@@ -148,9 +107,9 @@ impl Queue {
 
     pub(crate) fn push(
         &mut self,
-        client: &Client,
+        client: &Arc<Account>,
         target: Target,
-        loan: Loan,
+        buffer: InFlightBuffer,
         span: tracing::Span,
         now: Duration,
     ) -> RequestId {
@@ -161,7 +120,7 @@ impl Queue {
             flow: FlowId::new(Rank::of(target.class), client, &target.file),
             target,
             client: client.clone(),
-            loan,
+            buffer,
             span,
             sent_bytes: 0,
             pieces_in_device: 0,
@@ -174,8 +133,8 @@ impl Queue {
     }
 
     /// Answers a request that has no need of the device.
-    pub(crate) fn answer(&mut self, loan: Loan, result: Result<()>) {
-        self.outbox.unqueued.push((loan, result));
+    pub(crate) fn answer(&mut self, buffer: InFlightBuffer, result: Result<()>) {
+        self.outbox.unqueued.push((buffer, result));
     }
 
     pub(crate) fn promote(&mut self, id: RequestId) -> bool {
@@ -218,7 +177,7 @@ impl Queue {
             entry.failure = entry.failure.or(op.failure_within(end));
             if entry.failure.is_some() && entry.unsent_bytes() > 0 {
                 self.unlink(slot);
-                self.entries[slot].sent_bytes = self.entries[slot].loan.span().len();
+                self.entries[slot].sent_bytes = self.entries[slot].buffer.span().len();
             }
             if self.entries[slot].pieces_in_device == 0 && self.entries[slot].unsent_bytes() == 0 {
                 self.finish(slot, now);
@@ -279,7 +238,7 @@ impl Queue {
         let entry = &self.entries[slot];
         self.fair.insert(
             entry.flow,
-            entry.client.weight(),
+            entry.client.weight,
             RequestId {
                 serial: entry.serial,
                 slot,
@@ -327,7 +286,7 @@ impl Queue {
                 stats.failed += 1;
                 Err(Error::io(
                     direction.verb(),
-                    file.volume().folder(),
+                    &file.folder,
                     failure.to_error(*direction),
                 ))
             }

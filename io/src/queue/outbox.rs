@@ -2,16 +2,16 @@
 
 use std::task::Waker;
 
-use super::Entry;
+use super::entry::Entry;
 use crate::Result;
-use crate::loan::{Loan, contain};
+use crate::in_flight::{InFlightBuffer, contain};
 
 #[derive(Default)]
 #[must_use = "undelivered answers leave their waiters hanging"]
 pub(crate) struct Outbox {
     pub(super) finished: Vec<(Entry, Result<()>)>,
     /// Requests that were answered without being queued.
-    pub(super) unqueued: Vec<(Loan, Result<()>)>,
+    pub(super) unqueued: Vec<(InFlightBuffer, Result<()>)>,
     /// Submitters for whom there may now be room.
     pub(super) wakers: Vec<Waker>,
 }
@@ -28,7 +28,7 @@ impl Outbox {
         for (entry, result) in self.finished {
             let Entry {
                 target,
-                loan,
+                buffer,
                 span,
                 queued_at,
                 started_at,
@@ -42,10 +42,10 @@ impl Outbox {
             }
             // A waiter that drops the file next should be the one who frees its space.
             drop((target, span));
-            loan.repay(result);
+            buffer.complete(result);
         }
-        for (loan, result) in self.unqueued {
-            loan.repay(result);
+        for (buffer, result) in self.unqueued {
+            buffer.complete(result);
         }
     }
 }

@@ -1,14 +1,18 @@
-//! The order of requests on a disk that seeks.
+//! The order of requests on a disk that seeks: an elevator (C-SCAN) with deadlines.
 //!
 //! Fair sharing decides whose run is next. A run then goes up through that client's requests, and
 //! anybody's that need no seek, until its time is spent. It starts where the last one ended, or
 //! at the client's oldest request if that is overdue.
 
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::time::Duration;
 
-use super::fair::{FlowId, Lane};
-use super::{Entry, Place, Queue};
+use slab::Slab;
+
+use super::entry::{Entry, FlowId, Position};
+use super::fair::FairShare;
+use super::rank::Lane;
 
 /// The device time of a run, by lane. Ten seeks' worth keeps the disk streaming nine tenths of the time.
 const RUN: [Duration; 2] = [Duration::from_millis(30), Duration::from_millis(100)];
@@ -24,37 +28,45 @@ pub(super) struct Sweep {
 #[derive(Clone, Copy, Default)]
 struct Run {
     owner: Option<FlowId>,
-    cursor: Option<Place>,
+    cursor: Option<Position>,
     time_left: Duration,
 }
 
 impl Sweep {
-    pub(super) fn moved_to(&mut self, end: Place, price: Duration) {
+    pub(super) fn moved_to(&mut self, end: Position, price: Duration) {
         let run = &mut self.runs[end.lane as usize];
         run.cursor = Some(end);
         run.time_left = run.time_left.saturating_sub(price);
     }
-}
 
-impl Queue {
-    pub(super) fn next_in_sweep(&mut self, lane: Lane, now: Duration) -> Option<usize> {
+    /// The slot of the next request in `lane`, among the flows that `is_open` lets through.
+    pub(super) fn next(
+        &mut self,
+        backlog: &Backlog<'_>,
+        fair: &mut FairShare,
+        is_open: impl Fn(FlowId) -> bool,
+        lane: Lane,
+        now: Duration,
+    ) -> Option<usize> {
         let Run {
             owner,
             cursor,
             time_left,
-        } = self.sweep.runs[lane as usize];
+        } = self.runs[lane as usize];
         let belongs_to_run = |entry: &Entry| {
-            (Some(entry.flow) == owner || Some(entry.place()) == cursor)
-                && entry.flow.is_open(&self.throttles, now)
+            (Some(entry.flow) == owner || Some(entry.place()) == cursor) && is_open(entry.flow)
         };
         if !time_left.is_zero()
-            && let Some(slot) = self.first_from(cursor, belongs_to_run)
+            && let Some(slot) = backlog.first_from(cursor, belongs_to_run)
         {
             return Some(slot);
         }
-        let oldest = self.next_in_turn(lane, now)?;
-        let (owner, queued_at) = (self.entries[oldest].flow, self.entries[oldest].queued_at);
-        self.sweep.runs[lane as usize] = Run {
+        let oldest = fair.next(lane, &is_open)?.slot;
+        let (owner, queued_at) = (
+            backlog.entries[oldest].flow,
+            backlog.entries[oldest].queued_at,
+        );
+        self.runs[lane as usize] = Run {
             owner: Some(owner),
             cursor,
             time_left: RUN[lane as usize],
@@ -64,13 +76,21 @@ impl Queue {
         }
         [cursor, None]
             .into_iter()
-            .find_map(|start| self.first_from(start, |entry| entry.flow == owner))
+            .find_map(|start| backlog.first_from(start, |entry| entry.flow == owner))
     }
+}
 
+/// A queue's requests, and their slots in offset order.
+pub(super) struct Backlog<'a> {
+    pub(super) entries: &'a Slab<Entry>,
+    pub(super) by_place: &'a BTreeMap<(Position, u64), usize>,
+}
+
+impl Backlog<'_> {
     /// The first wanted request in offset order, from `start` or else from the lowest.
     fn first_from(
         &self,
-        start: Option<Place>,
+        start: Option<Position>,
         is_wanted: impl Fn(&Entry) -> bool,
     ) -> Option<usize> {
         let start = start.map_or(Bound::Unbounded, |place| Bound::Included((place, 0)));

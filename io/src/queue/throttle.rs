@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::fair::Lane;
+use super::rank::Lane;
 use crate::cost::time_for;
 
 /// How far a volume may catch up after a pause, so that late timers do not lower its rate.

@@ -65,6 +65,7 @@ fn registered_buffers_are_pinned_until_the_last_is_dropped() {
         }
         let scheduler = Scheduler::new(Backend::Uring).unwrap();
         let buffers = scheduler.allocate_buffers(4, 1 << 20);
+        scheduler.add_device(ssd()).unwrap();
         let region = format!("{:p}/{}", buffers[0].as_ptr(), 4 << 20);
         eventually("they were pinned", || a_descriptor_mentions(&region));
         drop(buffers);
@@ -180,6 +181,48 @@ fn an_idle_scheduler_makes_no_wake_ups() {
                 !before.is_empty() && before == activity()
             });
         }
+    });
+}
+
+#[test]
+fn calibration_stays_within_the_limit_on_file_size() {
+    in_child(|| {
+        let calibrate = || {
+            calibrate(
+                Backend::Auto,
+                &std::env::temp_dir(),
+                Duration::from_millis(200),
+            )
+        };
+        set_limit(Resource::Fsize, 3 << 20);
+        assert!(calibrate().unwrap().bandwidth(Direction::Write) > 0);
+        set_limit(Resource::Fsize, 64 << 10);
+        assert!(calibrate().unwrap_err().to_string().contains("ulimit -f"));
+    });
+}
+
+#[test]
+fn a_filter_that_kills_for_sched_setattr_does_no_harm() {
+    in_child(|| {
+        kill_for(libc::SYS_sched_setattr);
+        real_hosts().for_each(|host| Rig::new(host).check_round_trip());
+    });
+}
+
+#[test]
+fn buffered_io_works_where_the_kernel_can_start_no_worker() {
+    in_child(|| {
+        if !Host::Real(Backend::Uring).is_available() {
+            return;
+        }
+        if rustix::process::geteuid().is_root() {
+            rustix::thread::set_thread_uid(Uid::from_raw(65_534)).unwrap();
+        }
+        let rig = Rig::with(Host::Real(Backend::Uring), ssd(), |volume| {
+            volume.with_direct_io(false)
+        });
+        set_limit(Resource::Nproc, 1);
+        rig.check_round_trip();
     });
 }
 

@@ -32,6 +32,15 @@ pub fn in_child<F: FnOnce()>(body: F) {
 
 /// Makes a system call fail in every thread: always, or when an argument has a flag set.
 pub fn refuse(call: libc::c_long, argument_has: Option<(u8, i32)>, errno: i32) {
+    filter(call, argument_has, SeccompAction::Errno(errno as u32));
+}
+
+/// Makes a system call end the process, as a systemd unit's filter does.
+pub fn kill_for(call: libc::c_long) {
+    filter(call, None, SeccompAction::KillProcess);
+}
+
+fn filter(call: libc::c_long, argument_has: Option<(u8, i32)>, action: SeccompAction) {
     let rule = argument_has.map(|(index, flag)| {
         let flag = flag as u64;
         let condition = SeccompCondition::new(
@@ -46,12 +55,7 @@ pub fn refuse(call: libc::c_long, argument_has: Option<(u8, i32)>, errno: i32) {
         [(call, Vec::from_iter(rule))].into(),
         std::env::consts::ARCH.try_into().unwrap(),
     );
-    let filter = SeccompFilter::new(
-        rules,
-        SeccompAction::Allow,
-        SeccompAction::Errno(errno as u32),
-        arch,
-    );
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, action, arch);
     apply_filter_all_threads(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
 }
 

@@ -16,12 +16,19 @@ pub enum Host {
 }
 
 impl Host {
-    /// False, with a note, where the machine that runs the tests refuses rings.
+    /// False, with a note, where the machine that runs the tests refuses rings. Under `CI=true`
+    /// that is a failure.
     pub fn is_available(self) -> bool {
         let needs_ring = matches!(self, Self::Real(Backend::Uring | Backend::TokioUring));
         let refusal = probe_ring().err().filter(|_| needs_ring);
         refusal
-            .inspect(|refusal| eprintln!("skipped {self:?}: {refusal}"))
+            .inspect(|refusal| {
+                assert!(
+                    std::env::var("CI").as_deref() != Ok("true"),
+                    "CI must allow rings: {refusal}"
+                );
+                eprintln!("skipped {self:?}: {refusal}");
+            })
             .is_none()
     }
 }

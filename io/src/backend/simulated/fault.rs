@@ -6,8 +6,8 @@ use fastrand::Rng;
 use rustix::io::{Errno, pread, pwrite};
 
 use crate::Direction;
+use crate::aligned::SIMULATED_ALIGNMENT;
 use crate::op::{Op, Step};
-use crate::volume::SIMULATED_ALIGNMENT;
 
 /// A misbehaviour of a [`SimulatedDisk`](crate::SimulatedDisk).
 ///

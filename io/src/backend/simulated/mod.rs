@@ -5,6 +5,7 @@
 
 mod fault;
 mod platter;
+mod settings;
 
 use std::fmt;
 use std::io;
@@ -16,65 +17,11 @@ use parking_lot::Mutex;
 
 pub use self::fault::Fault;
 use self::platter::Platter;
-use super::priority::spawn_io_thread;
-use crate::device::Shared;
+pub use self::settings::{Pace, Simulation};
+use super::priority::TimeSlices;
+use crate::Device;
 use crate::queue::Queue;
-use crate::{CostModel, Device};
-
-/// How a simulated disk's clock moves.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Pace {
-    /// With the wall clock: requests take as long as they would on the modelled disk.
-    RealTime,
-    /// A thread jumps the clock to each completion, so nothing waits.
-    #[default]
-    Virtual,
-    /// Only in [`SimulatedDisk::step`], so that a seed replays a run exactly.
-    Stepped,
-}
-
-/// The hardware that a [`SimulatedDisk`] imitates.
-#[derive(Clone, Debug)]
-pub struct Simulation {
-    seed: u64,
-    pub(crate) pace: Pace,
-    speed: Option<CostModel>,
-    round_trip: Duration,
-}
-
-impl Simulation {
-    /// A disk in virtual time, as fast as the default cost model of its kind says.
-    pub fn new(seed: u64) -> Self {
-        Self {
-            seed,
-            pace: Pace::default(),
-            speed: None,
-            round_trip: Duration::from_micros(50),
-        }
-    }
-
-    /// Sets how the clock moves.
-    #[must_use]
-    pub fn with_pace(mut self, pace: Pace) -> Self {
-        self.pace = pace;
-        self
-    }
-
-    /// Sets how fast the disk really is, which the scheduler has to find out.
-    #[must_use]
-    pub fn with_speed(mut self, speed: CostModel) -> Self {
-        self.speed = Some(speed);
-        self
-    }
-
-    /// Sets a delay on every operation that does not occupy the disk, as a network's does not.
-    #[must_use]
-    pub fn with_round_trip(mut self, round_trip: Duration) -> Self {
-        self.round_trip = round_trip;
-        self
-    }
-}
+use crate::shared_queue::SharedQueue;
 
 /// The controls of a simulated device. Its files are in memory, and its volumes' folders are only names.
 ///
@@ -152,12 +99,12 @@ impl SimulatedDisk {
         event.inspect(|&at| self.run_event(at)).is_some()
     }
 
-    pub(crate) fn start(&self) -> io::Result<Option<JoinHandle<()>>> {
+    pub(crate) fn start(&self, slices: TimeSlices) -> io::Result<Option<JoinHandle<()>>> {
         if self.pace == Pace::Stepped {
             return Ok(None);
         }
-        let spindle = Spindle(self.clone());
-        spawn_io_thread(move || spindle.run()).map(Some)
+        let thread = DiskThread(self.clone());
+        slices.spawn(move || thread.run()).map(Some)
     }
 
     /// Fails every request that is left. Ops that have not completed have touched no buffer.
@@ -167,7 +114,7 @@ impl SimulatedDisk {
         self.shared().abandon();
     }
 
-    fn shared(&self) -> &Shared {
+    fn shared(&self) -> &SharedQueue {
         &self.device.0
     }
 
@@ -194,9 +141,9 @@ impl SimulatedDisk {
 }
 
 /// The thread that runs a disk which is not stepped.
-struct Spindle(SimulatedDisk);
+struct DiskThread(SimulatedDisk);
 
-impl Spindle {
+impl DiskThread {
     fn run(self) {
         let (disk, shared) = (&self.0, self.0.shared());
         loop {
@@ -219,7 +166,7 @@ impl Spindle {
     }
 }
 
-impl Drop for Spindle {
+impl Drop for DiskThread {
     fn drop(&mut self) {
         self.0.power_off();
     }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::Simulation;
 use super::fault::Faults;
-use crate::file::FileId;
+use super::settings::Simulation;
 use crate::op::{Op, Progress};
+use crate::open_file::FileId;
 use crate::{CostModel, DeviceKind};
 
 /// How far an op's time strays from the model's, either way.

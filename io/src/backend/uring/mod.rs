@@ -8,18 +8,19 @@ mod tables;
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::AsRawFd;
-use std::sync::Arc;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use io_uring::types::{Fd, SubmitArgs, Timespec};
-use io_uring::{IoUring, cqueue, opcode, squeue};
+use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use slab::Slab;
 
 use self::tables::Tables;
-use super::RingThread;
-use super::hub::Rounds;
+use super::priority::TimeSlices;
+use super::reactor::Reactor;
 use crate::op::{Op, Progress, errno_of};
 
 /// Keeps the rings at 16 KiB, since some kernels charge them to the locked-memory limit.
@@ -27,13 +28,13 @@ pub(super) const ENTRIES: u32 = 128;
 
 /// The cap on the threads that the kernel starts for what it cannot do without blocking.
 pub(super) const KERNEL_WORKERS: u32 = 8;
-/// The user data of the poll on the hub's bell; that of an op is its key.
-const BELL: u64 = u64::MAX;
+/// The user data of the poll on the reactor's eventfd; that of an op is its key.
+const WAKEUP: u64 = u64::MAX;
 const BACK_OFF: Duration = Duration::from_micros(200);
 
-pub(super) fn start() -> io::Result<RingThread> {
-    Rounds::spawn(open_ring, |ring, rounds| {
-        if let Err(error) = Driver::new(ring, rounds).serve(submit_and_wait) {
+pub(super) fn start(reactor: Reactor, slices: TimeSlices) -> io::Result<JoinHandle<()>> {
+    reactor.spawn(slices, open_ring, |ring, reactor| {
+        if let Err(error) = Driver::new(ring, reactor).serve(submit_and_wait) {
             tracing::error!(%error, "the ring failed, and the IO scheduler has stopped");
         }
     })
@@ -64,17 +65,17 @@ struct Driver {
     ops: Slab<Op>,
     /// Keys of ops whose next step is not yet in the submission queue.
     ready: VecDeque<usize>,
-    /// The ops among the entries that the kernel has not yet taken, and the bell, in their order.
+    /// The ops among the entries that the kernel has not yet taken, and the wake-up poll, in their order.
     unsubmitted: VecDeque<u64>,
     /// How many ops the kernel has taken and not yet completed.
     in_kernel: usize,
-    bell_is_armed: bool,
+    wakeup_is_armed: bool,
     tables: Tables,
-    rounds: Rounds,
+    reactor: Reactor,
 }
 
 impl Driver {
-    fn new(ring: IoUring, rounds: Rounds) -> Self {
+    fn new(ring: IoUring, reactor: Reactor) -> Self {
         // Before Linux 5.15 this fails, and only the depth bounds them.
         let _ = ring
             .submitter()
@@ -86,9 +87,8 @@ impl Driver {
             ready: VecDeque::new(),
             unsubmitted: VecDeque::new(),
             in_kernel: 0,
-            bell_is_armed: false,
-
-            rounds,
+            wakeup_is_armed: false,
+            reactor,
         }
     }
 
@@ -99,11 +99,11 @@ impl Driver {
     ) -> io::Result<()> {
         let mut fresh = Vec::new();
         loop {
-            let round = self.rounds.collect(&mut fresh);
+            let round = self.reactor.collect(&mut fresh);
             self.ready
                 .extend(fresh.drain(..).map(|op| self.ops.insert(op)));
-            for errand in round.errands {
-                self.tables.run(&self.ring, errand);
+            for command in round.commands {
+                self.tables.run(&self.ring, command);
             }
             if round.stopped && self.ops.is_empty() {
                 return Ok(());
@@ -111,17 +111,19 @@ impl Driver {
             self.fill_submission_queue();
             let entered = enter(&self.ring, round.timeout);
             self.account_for(entered)?;
-            self.rounds.mark_awake();
+            self.reactor.mark_awake();
             self.reap();
         }
     }
 
     fn fill_submission_queue(&mut self) {
-        if !self.bell_is_armed {
+        if !self.wakeup_is_armed {
             // A multishot poll fires at every write, so the eventfd need never be read.
-            let poll =
-                opcode::PollAdd::new(Fd(self.rounds.bell().as_raw_fd()), libc::POLLIN as u32);
-            self.bell_is_armed = self.push(poll.multi(true).build(), BELL);
+            let poll = opcode::PollAdd::new(
+                Fd(self.reactor.wakeup_fd().as_raw_fd()),
+                libc::POLLIN as u32,
+            );
+            self.wakeup_is_armed = self.push(poll.multi(true).build(), WAKEUP);
         }
         // The completion queue holds twice as many, so it cannot overflow with ops.
         while self.in_kernel + self.unsubmitted.len() < ENTRIES as usize
@@ -149,7 +151,7 @@ impl Driver {
         self.in_kernel += self
             .unsubmitted
             .drain(..taken)
-            .filter(|&user_data| user_data != BELL)
+            .filter(|&user_data| user_data != WAKEUP)
             .count();
         match entered.as_ref().map_err(errno_of) {
             Ok(_) | Err(Errno::INTR | Errno::TIME) => Ok(()),
@@ -169,12 +171,18 @@ impl Driver {
             let key = completion.user_data() as usize;
             let result = completion.result();
             let answer = usize::try_from(result).map_err(|_| Errno::from_raw_os_error(-result));
-            match self.ops[key].advance(answer) {
+            let op = &mut self.ops[key];
+            let progress = if answer == Err(Errno::CANCELED) {
+                // Nothing here cancels. The kernel could not start a worker for the op, as at a
+                // limit on threads, so this thread does the work itself.
+                op.run_blocking();
+                Progress::Done
+            } else {
+                op.advance(answer)
+            };
+            match progress {
                 Progress::Again => self.ready.push_back(key),
-                Progress::Done => {
-                    let op = self.ops.remove(key);
-                    Arc::clone(op.file.device()).complete(op);
-                }
+                Progress::Done => self.reactor.complete(self.ops.remove(key)),
             }
         }
     }
@@ -183,14 +191,14 @@ impl Driver {
     fn next_completion(&mut self) -> Option<cqueue::Entry> {
         loop {
             let completion = self.ring.completion().next()?;
-            if completion.user_data() != BELL {
+            if completion.user_data() != WAKEUP {
                 self.in_kernel -= 1;
                 return Some(completion);
             }
-            self.bell_is_armed = cqueue::more(completion.flags());
-            if !self.bell_is_armed {
-                // A new poll would fire at once on the rings that were never read.
-                let _ = rustix::io::read(self.rounds.bell(), &mut [0; 8]);
+            self.wakeup_is_armed = cqueue::more(completion.flags());
+            if !self.wakeup_is_armed {
+                // A new poll would fire at once on the writes that were never read.
+                let _ = rustix::io::read(self.reactor.wakeup_fd(), &mut [0; 8]);
             }
         }
     }
@@ -198,7 +206,7 @@ impl Driver {
 
 impl Drop for Driver {
     /// Waits out the kernel without entering the ring, which may be what failed. Only then does
-    /// `rounds` drop and hand the buffers back.
+    /// `reactor` drop and hand the buffers back.
     fn drop(&mut self) {
         while self.in_kernel > 0 {
             if self.next_completion().is_none() {
@@ -212,22 +220,37 @@ impl Drop for Driver {
 }
 
 /// Submits what is queued and sleeps until something completes, or for `timeout`.
+///
+/// The poll on the eventfd is always in flight, so a plain wait in the ring would count as iowait
+/// even when nothing is being read or written, and drive the host's IO pressure to 100%.
 fn submit_and_wait(ring: &IoUring, timeout: Option<Duration>) -> io::Result<usize> {
-    match timeout.map(Timespec::from) {
-        Some(timeout) => ring
-            .submitter()
-            .submit_with_args(1, &SubmitArgs::new().timespec(&timeout)),
-        None => ring.submit_and_wait(1),
+    if !ring.params().is_feature_no_iowait() {
+        return submit_and_poll(ring, timeout);
     }
+    let timeout = timeout.map(Timespec::from);
+    let args = timeout.iter().fold(SubmitArgs::new(), SubmitArgs::timespec);
+    ring.submitter()
+        .submit_with_args_and_flags(1, &args, EnterFlags::NO_IOWAIT)
+}
+
+/// The same before Linux 6.15, which lacks `NO_IOWAIT`: a ring is readable while it has completions.
+fn submit_and_poll(ring: &IoUring, timeout: Option<Duration>) -> io::Result<usize> {
+    let submitted = ring.submit()?;
+    let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
+    // SAFETY: the ring keeps its descriptor open for as long as it is borrowed.
+    let fd = unsafe { BorrowedFd::borrow_raw(ring.as_raw_fd()) };
+    poll(&mut [PollFd::new(&fd, PollFlags::IN)], timeout.as_ref())?;
+    Ok(submitted)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
-    use crate::device::Shared;
-    use crate::{
-        AlignedBuf, Client, Device, DeviceKind, DeviceOptions, Request, Transfer, VolumeOptions,
-    };
+    use crate::backend::ReactorHandle;
+    use crate::shared_queue::SharedQueue;
+    use crate::{AlignedBuf, Client, Device, DeviceKind, DeviceOptions, Request, VolumeOptions};
 
     /// Fails in each way that passes: before submitting anything, after some, or after all.
     fn flaky(ring: &IoUring, timeout: Option<Duration>) -> io::Result<usize> {
@@ -237,22 +260,33 @@ mod tests {
             2 => ring.submit().and(Err(Errno::INTR.into())),
             // SAFETY: submits at most one of the entries that the driver has queued.
             3 => unsafe { ring.submitter().enter::<libc::sigset_t>(1, 0, 0, None) },
+            4 | 5 => submit_and_poll(ring, timeout),
             _ => submit_and_wait(ring, timeout),
         }
     }
 
     #[test]
     fn ten_thousand_requests_complete_though_entering_the_ring_keeps_failing() {
-        let serve = |ring, rounds| {
+        let serve = |ring, reactor| {
             fastrand::seed(1);
-            Driver::new(ring, rounds).serve(flaky).unwrap();
-        };
-        let Ok((hub, thread)) = Rounds::spawn(open_ring, serve) else {
-            return eprintln!("skipped: this host refuses rings");
+            Driver::new(ring, reactor).serve(flaky).unwrap();
         };
         let options = DeviceOptions::new("flaky", DeviceKind::Ssd).with_depth(4);
-        let device = Device(Arc::new(Shared::new(options, Some(Arc::clone(&hub)), None)));
-        hub.attach(&device.0);
+        let reactor = ReactorHandle::new().unwrap();
+        let device = Device(Arc::new(SharedQueue::new(
+            options,
+            Some(Arc::clone(&reactor)),
+            None,
+        )));
+        let Ok(thread) =
+            Reactor::new(&device.0, &reactor).spawn(TimeSlices::Default, open_ring, serve)
+        else {
+            assert!(
+                std::env::var("CI").as_deref() != Ok("true"),
+                "CI must allow rings"
+            );
+            return eprintln!("skipped: this host refuses rings");
+        };
         let file = device
             .open_volume(VolumeOptions::new(std::env::temp_dir()))
             .unwrap()
@@ -260,7 +294,7 @@ mod tests {
             .unwrap();
         let client = Client::new();
         for round in 0..50u8 {
-            let start = |request| Transfer::start(&client, request);
+            let start = |request| client.start(request);
             let writes = Vec::from_iter((0..100).map(|index| {
                 let mut page = AlignedBuf::zeroed(4096);
                 page.fill(round + index);
@@ -276,7 +310,7 @@ mod tests {
             }
         }
         assert_eq!(device.stats().operations, 10_000);
-        hub.stop();
+        reactor.stop();
         thread.join().unwrap();
     }
 }

@@ -13,11 +13,11 @@ use io_uring::opcode::{
 use io_uring::types::Fd;
 use io_uring::{IoUring, Probe, squeue};
 
-use crate::backend::Errand;
-use crate::file::FileId;
-use crate::loan::Span;
+use crate::Direction;
+use crate::backend::reactor_handle::Command;
+use crate::in_flight::Span;
 use crate::op::{FLUSH_FLAGS, Op, Step};
-use crate::{Direction, File};
+use crate::open_file::{FileId, OpenFile};
 
 const FILE_SLOTS: usize = 64;
 const REGION_SLOTS: usize = 16;
@@ -51,16 +51,16 @@ impl Tables {
         }
     }
 
-    /// Should emptying a slot fail, it is no longer used, and its next tenant displaces the old one.
-    pub(super) fn run(&mut self, ring: &IoUring, errand: Errand) {
-        match errand {
-            Errand::Close(id) => {
+    /// Should emptying a slot fail, it is no longer used, and its next occupant displaces the old one.
+    pub(super) fn run(&mut self, ring: &IoUring, command: Command) {
+        match command {
+            Command::Close(id) => {
                 if let Some(slot) = self.files.iter().position(|&file| file == Some(id)) {
                     self.files[slot] = None;
                     let _ = ring.submitter().register_files_update(slot as u32, &[-1]);
                 }
             }
-            Errand::Register(span) => {
+            Command::Register(span) => {
                 if let Some(slot) = self.regions.iter().position(Option::is_none) {
                     match set_region(ring, slot, span.start(), span.len()) {
                         Ok(()) => self.regions[slot] = Some(span.addresses()),
@@ -68,8 +68,8 @@ impl Tables {
                     }
                 }
             }
-            Errand::Free(mut memory) => {
-                let addresses = Some(Span::source(&mut memory).addresses());
+            Command::Free(memory) => {
+                let addresses = Some(Span::source(&mut &*memory).addresses());
                 if let Some(slot) = self.regions.iter().position(|region| *region == addresses) {
                     self.regions[slot] = None;
                     let _ = set_region(ring, slot, std::ptr::null_mut(), 0);
@@ -98,7 +98,7 @@ impl Tables {
         entry.flags(flags)
     }
 
-    fn file_slot(&mut self, ring: &IoUring, file: &File) -> Option<usize> {
+    fn file_slot(&mut self, ring: &IoUring, file: &OpenFile) -> Option<usize> {
         self.files
             .iter()
             .position(|&id| id == Some(file.id()))
@@ -131,7 +131,7 @@ fn set_region(ring: &IoUring, slot: usize, start: *mut u8, len: usize) -> std::i
         iov_base: start.cast(),
         iov_len: len,
     };
-    // SAFETY: a region stays allocated until its `Free` errand has taken it out of the table.
+    // SAFETY: a region stays allocated until its `Free` command has taken it out of the table.
     unsafe {
         ring.submitter()
             .register_buffers_update(slot as u32, &[region], None)

@@ -1,7 +1,7 @@
 //! A caller's buffer while it is lent to the kernel.
 //!
 //! The buffer is boxed, asked for its bytes once, and then neither moved nor touched until the
-//! loan is repaid. That is why the safe `AsRef` and `AsMut` are all that a buffer needs.
+//! request completes. That is why the safe `AsRef` and `AsMut` are all that a buffer needs.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -10,7 +10,7 @@ use std::ptr::NonNull;
 
 use crate::{Error, Result};
 
-/// Part of a lent buffer, laid out as the kernel's `iovec`. Valid until its [`Loan`] is repaid.
+/// Part of a lent buffer, laid out as the kernel's `iovec`. Valid until its [`InFlightBuffer`] completes.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct Span {
@@ -68,11 +68,11 @@ impl Span {
     }
 }
 
-trait Lender: Send {
+trait Submitter: Send {
     fn take_back(self: Box<Self>, result: Result<()>);
 }
 
-impl<B: Send, F: FnOnce(Result<()>, B) + Send> Lender for (B, F) {
+impl<B: Send, F: FnOnce(Result<()>, B) + Send> Submitter for (B, F) {
     fn take_back(self: Box<Self>, result: Result<()>) {
         let (buffer, on_done) = *self;
         on_done(result, buffer);
@@ -80,27 +80,27 @@ impl<B: Send, F: FnOnce(Result<()>, B) + Send> Lender for (B, F) {
 }
 
 /// A buffer and the callback that gets it back. It must not be dropped while an op
-/// points into it; dropped unpaid, as by a panic, it reports [`Error::Stopped`].
-pub(crate) struct Loan {
+/// points into it; dropped early, as by a panic, it reports [`Error::Stopped`].
+pub(crate) struct InFlightBuffer {
     /// Not a `Box`, since moving one would invalidate a span into a buffer stored inline.
-    lender: Option<NonNull<dyn Lender>>,
+    submitter: Option<NonNull<dyn Submitter>>,
     span: Span,
 }
 
-// SAFETY: the loan is the sole owner of the lender, which is `Send`.
-unsafe impl Send for Loan {}
+// SAFETY: this is the sole owner of the submitter, which is `Send`.
+unsafe impl Send for InFlightBuffer {}
 
-impl Loan {
+impl InFlightBuffer {
     pub(crate) fn new<B: Send + 'static>(
         buffer: B,
         span_of: fn(&mut B) -> Span,
         on_done: impl FnOnce(Result<()>, B) + Send + 'static,
     ) -> Self {
-        let mut lender = NonNull::from(Box::leak(Box::new((buffer, on_done))));
+        let mut submitter = NonNull::from(Box::leak(Box::new((buffer, on_done))));
         // SAFETY: the allocation was made just above and nothing else refers to it.
-        let span = span_of(unsafe { &mut lender.as_mut().0 });
+        let span = span_of(unsafe { &mut submitter.as_mut().0 });
         Self {
-            lender: Some(lender),
+            submitter: Some(submitter),
             span,
         }
     }
@@ -109,20 +109,20 @@ impl Loan {
         self.span
     }
 
-    pub(crate) fn repay(mut self, result: Result<()>) {
+    pub(crate) fn complete(mut self, result: Result<()>) {
         self.hand_back(result);
     }
 
     fn hand_back(&mut self, result: Result<()>) {
-        if let Some(lender) = self.lender.take() {
+        if let Some(submitter) = self.submitter.take() {
             // SAFETY: the pointer came from a leaked box, and was taken so that this runs once.
-            let lender = unsafe { Box::from_raw(lender.as_ptr()) };
-            contain(|| lender.take_back(result));
+            let submitter = unsafe { Box::from_raw(submitter.as_ptr()) };
+            contain(|| submitter.take_back(result));
         }
     }
 }
 
-impl Drop for Loan {
+impl Drop for InFlightBuffer {
     fn drop(&mut self) {
         self.hand_back(Err(Error::Stopped));
     }
