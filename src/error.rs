@@ -1,4 +1,4 @@
-//! What can go wrong, said with its cause and its mend.
+//! What can go wrong, with its cause and how to fix it.
 
 use std::{fmt, io, path::PathBuf, sync::Arc};
 
@@ -57,8 +57,9 @@ pub enum Error {
     /// Memory could not be freed because no tier has room.
     #[error(
         "tier {tier:?} is full ({} at {}) and no other tier has room: free some disk space, \
-         raise its capacity or add a tier",
-        Size(*used_bytes), folder.display()
+         raise its capacity or add a tier{}",
+        Size(*used_bytes), folder.display(),
+        query.iter().map(|query| format!("; {query} has used up its share")).collect::<String>()
     )]
     #[non_exhaustive]
     TierFull {
@@ -68,6 +69,49 @@ pub enum Error {
         folder: PathBuf,
         /// What the runtime keeps there.
         used_bytes: u64,
+        /// The query that was failed, because it has used up its share of the tiers.
+        query: Option<String>,
+    },
+
+    /// A query's minimums, or its pins and reservations, would pass its tenant's memory cap.
+    #[error(
+        "{query} needs more memory than its cap of {} allows: raise the cap to at least {}",
+        Size::of(*cap_bytes), Size::at_least(*needed_bytes)
+    )]
+    #[non_exhaustive]
+    CapExceeded {
+        /// The query's number, pools and tenant.
+        query: String,
+        /// The cap.
+        cap_bytes: usize,
+        /// The smallest cap under which the request would have been granted.
+        needed_bytes: usize,
+    },
+
+    /// A query needs more disk space than its tenant's spill quota.
+    #[error("{query} has used up its spill quota of {}: raise the quota", Size(*quota_bytes))]
+    #[non_exhaustive]
+    QuotaExceeded {
+        /// The query's number, pools and tenant.
+        query: String,
+        /// The quota.
+        quota_bytes: u64,
+    },
+
+    /// A reservation above the minimum would pass the pool's share, or what is promised to no pool.
+    #[error(
+        "{pool:?} asks for {} more above its minimum, and can have {}: keep the rest in blocks, \
+         or raise the memory limit",
+        Size::of(*requested_bytes), Size::of(*available_bytes)
+    )]
+    #[non_exhaustive]
+    OverShare {
+        /// The name of the pool that asked.
+        pool: String,
+        /// The growth that it asked for.
+        requested_bytes: usize,
+        /// The growth that would have been granted.
+        available_bytes: usize,
     },
 
     /// A spill file could not be written or read.
@@ -106,11 +150,31 @@ pub enum Error {
     /// The pool was cancelled.
     #[error("the query was cancelled")]
     Cancelled,
+
+    /// The writer of a byte stream gave up, for this reason.
+    #[error("the stream was aborted: {0}")]
+    Aborted(String),
+
+    /// The runtime was shut down.
+    #[error("the runtime has been shut down")]
+    ShutDown,
+
+    /// The runtime was built before a `fork`, and its threads do not exist in this process.
+    #[error("a runtime cannot be used after fork: build a new one in the child process")]
+    Forked,
 }
 
 impl Error {
     pub(crate) fn io(cause: spillring_io::Error) -> Self {
         Self::Io(Arc::new(cause))
+    }
+
+    /// Names the query that a full tier fails. Other errors are left as they are.
+    pub(crate) fn blaming(mut self, culprit: String) -> Self {
+        if let Self::TierFull { query, .. } = &mut self {
+            *query = Some(culprit);
+        }
+        self
     }
 
     pub(crate) fn system(action: &'static str, cause: impl Into<io::Error>) -> Self {

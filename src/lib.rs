@@ -20,24 +20,49 @@
 //! # Ok::<(), spillring::Error>(()) }).unwrap();
 //! ```
 
-mod buffer;
-mod builder;
+// Each group of modules uses only the groups below it. `docs/internals/memory.md` has a map.
 pub mod collections;
 mod config;
-mod error;
-mod memory;
-pub mod pager;
-mod pages;
+
 mod runtime;
-mod stats;
+
+pub mod pager;
+
+mod handle;
+mod spill;
+
+mod evict;
+
+mod buffer;
+
+mod budget;
 mod tier;
 
-pub use buffer::{Block, Need, ReadGuard, WriteGuard};
-pub use builder::RuntimeBuilder;
+mod arena;
+
+mod error;
+mod host;
+mod pages;
+mod stats;
+mod sync;
+
+pub use arena::malloc::tune_allocator;
+pub use budget::{Share, Tenant};
+pub use buffer::Need;
 pub use config::parse_size;
 pub use error::{Error, Result};
-pub use memory::{Claim, Pool, Reservation, Share, tune_allocator};
-pub use runtime::Runtime;
-pub use spillring_io::{Backend as IoBackend, CostModel, DeviceKind as TierKind};
-pub use stats::{IoStats, MemoryStats, PoolStats, PrefetchStats, Stats, TierStats};
+pub use handle::{Block, Claim, Pool, ReadGuard, Reservation, WriteGuard};
+pub use runtime::{Runtime, RuntimeBuilder};
+pub use stats::{
+    DeviceStats, IoStats, LatencyStats, MemoryStats, PoolStats, PrefetchStats, RequestStats, Stats,
+    TierStats,
+};
 pub use tier::{Compression, Tier};
+// The types of other crates that appear in this one's API, so that a user need not name those.
+pub use bytemuck::{self, Pod};
+pub use bytes::Bytes;
+pub use futures::Stream;
+pub use spillring_io::{
+    self as io, Backend as IoBackend, CostModel, Device, DeviceKind as TierKind, Direction,
+    Error as IoError, Latencies,
+};

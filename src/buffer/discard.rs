@@ -3,30 +3,29 @@
 use std::num::NonZeroU32;
 
 use super::{
-    state::State,
-    table::{BlockId, Place},
+    shard::ShardState,
+    slot::{BlockId, BlockState},
 };
 
-/// Finding the blocks takes a pass over all, so this fraction of them goes at a time.
+/// Finding the blocks on disk takes a pass over all, so this fraction of them goes at a time.
 const SWEEP_DIVISOR: usize = 4;
 
-impl State {
-    pub(super) fn make_discardable(&mut self, id: BlockId, benefit: f64) {
+impl ShardState {
+    pub(crate) fn make_discardable(&mut self, id: BlockId, benefit: f64) {
         self.dequeue(id);
-        let slot = &mut self.table[id];
         // The bits of floats that are not negative sort as the floats do.
-        let per_byte = (benefit / slot.bytes() as f64) as f32;
+        let per_byte = (benefit / self.table.bytes(id) as f64) as f32;
         let bits = if per_byte > 0.0 {
             per_byte.to_bits()
         } else {
             0
         };
-        slot.worth = Some(NonZeroU32::MIN.saturating_add(bits));
-        self.spills.may_hold_discardable = true;
+        self.table[id].worth = Some(NonZeroU32::MIN.saturating_add(bits));
+        self.may_hold_discardable = true;
         self.settle(id);
     }
 
-    pub(super) fn keep(&mut self, id: BlockId) -> bool {
+    pub(crate) fn keep(&mut self, id: BlockId) -> bool {
         if self.table[id].worth.is_some() {
             self.dequeue(id);
             self.table[id].worth = None;
@@ -35,40 +34,47 @@ impl State {
         !self.is_discarded(id)
     }
 
-    pub(super) fn is_discarded(&self, id: BlockId) -> bool {
-        self.table[id].place == Place::Gone
+    pub(crate) fn is_discarded(&self, id: BlockId) -> bool {
+        self.table[id].state == BlockState::Discarded
     }
 
-    /// Frees the disk space of the discardable blocks of least worth. Returns whether to try again.
-    pub(super) fn discard_from_disk(&mut self) -> bool {
-        if !self.spills.may_hold_discardable {
+    /// Drops the discardable block of least worth, and gives its frame to the central cache.
+    pub(crate) fn discard_from_memory(&mut self) {
+        if let Some(&(_, id)) = self.discardable.first() {
+            self.reclaim(id);
+            self.flush_cache();
+        }
+    }
+
+    /// Frees the disk space of the discardable blocks of least worth. Returns whether there were any.
+    pub(crate) fn discard_from_disk(&mut self) -> bool {
+        if !self.may_hold_discardable {
             return false;
         }
-        let discardable = self
-            .table
-            .slots()
-            .filter_map(|slot| Some((slot.worth?, slot)));
-        let mut is_any = false;
-        let mut stored: Vec<_> = discardable
-            .inspect(|_| is_any = true)
-            .filter(|(_, slot)| slot.copy.is_some())
-            .filter(|(_, slot)| matches!(slot.place, Place::Disk | Place::Memory))
-            .map(|(worth, slot)| (worth, slot.header.id))
-            .collect();
-        self.spills.may_hold_discardable = is_any;
-        stored.retain(|&(_, id)| !self.table[id].header.latch.peek().pinned);
+        let table = &self.table;
+        let live = table
+            .ids()
+            .filter(|&id| table[id].state != BlockState::Vacant);
+        let mut stored: Vec<_> = live.filter_map(|id| Some((table[id].worth?, id))).collect();
+        self.may_hold_discardable = !stored.is_empty();
+        stored.retain(|&(_, id)| {
+            table[id].copy.is_some()
+                && matches!(table[id].state, BlockState::Disk | BlockState::Memory)
+                && !table.header(id).latch.peek().pinned
+        });
         stored.sort_unstable();
         for &(_, id) in &stored[..stored.len().div_ceil(SWEEP_DIVISOR)] {
             self.dequeue(id);
             self.drop_copy(id);
             let slot = &mut self.table[id];
             slot.need = None;
-            if slot.place == Place::Disk {
-                slot.place = Place::Gone;
-                self.discarded_blocks += 1;
+            if slot.state == BlockState::Disk {
+                slot.state = BlockState::Discarded;
+                self.totals.discarded_blocks += 1;
             }
             self.settle(id);
         }
+        self.release_extents();
         !stored.is_empty()
     }
 }

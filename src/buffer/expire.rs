@@ -4,48 +4,37 @@
 //! merely slow, or paused, loses nothing. A prefetch expires once it has sat through a whole period.
 
 use super::{
-    Need,
-    state::State,
-    table::{BlockId, Mark, Queue},
+    shard::ShardState,
+    slot::{BlockId, Flag, Need, Queue},
 };
-use crate::memory::PoolId;
 
-/// The part of a period that a pool has worked through.
-#[derive(Debug, Default)]
-pub(super) struct Period {
-    worked_bytes: usize,
-    /// Whether a pin has followed any prefetch that the owner declared.
-    pub(super) has_kept_order: bool,
-}
-
-impl State {
+impl ShardState {
     /// Counts a block that the pool has just allocated or pinned from disk.
-    pub(super) fn note_work(&mut self, pool: PoolId, bytes: usize) {
-        // A reader that keeps to its order gets through all that is read ahead in half of this.
-        let period_bytes = 2 * self.prefetch_limit_bytes(pool).max(bytes);
-        let period = &mut self.pool(pool).period;
-        period.worked_bytes += bytes;
-        if period.worked_bytes < period_bytes {
+    pub(super) fn note_work(&mut self, bytes: usize) {
+        self.period_bytes += bytes;
+        // A reader that keeps to its order gets through all that is read ahead in half a period.
+        if self.period_bytes < 2 * self.prefetch_limit_bytes().max(bytes) {
             return;
         }
-        let has_kept_order = std::mem::take(period).has_kept_order;
-        let expired = self.age(pool, Queue::Prefetched) + self.age(pool, Queue::Soon);
+        self.period_bytes = 0;
+        let has_kept_order = std::mem::take(&mut self.has_kept_order);
+        let expired = self.age(Queue::Prefetched) + self.age(Queue::Soon);
         if expired > 0 && !has_kept_order {
-            while let Some(id) = self.pool(pool).line(Queue::Wanted).list.front() {
+            while let Some(id) = self.queue(Queue::Wanted).list.front() {
                 self.expire(id);
             }
         }
     }
 
     /// Goes once round the queue. Returns how many of its blocks expired.
-    fn age(&mut self, pool: PoolId, queue: Queue) -> usize {
+    fn age(&mut self, queue: Queue) -> usize {
         let mut expired = 0;
-        for _ in 0..self.pool(pool).line(queue).list.len() {
-            let front = self.pool(pool).line(queue).list.front();
+        for _ in 0..self.queue(queue).list.len() {
+            let front = self.queue(queue).list.front();
             let id = front.expect("each block is taken from the front once");
             let slot = &mut self.table[id];
-            let is_prefetch = slot.is(Mark::Prefetched) || slot.is(Mark::Declared);
-            if is_prefetch && slot.set(Mark::Overdue, true) {
+            let is_prefetch = slot.is(Flag::Prefetched) || slot.is(Flag::Declared);
+            if is_prefetch && slot.set(Flag::Overdue, true) {
                 self.expire(id);
                 expired += 1;
             } else {
@@ -57,11 +46,11 @@ impl State {
     }
 
     fn expire(&mut self, id: BlockId) {
-        self.prefetch_stats.wasted += u64::from(self.end_prefetch(id));
+        self.totals.prefetch.wasted += u64::from(self.end_prefetch(id));
         let slot = &mut self.table[id];
         slot.need.take_if(|need| *need == Need::Soon);
-        slot.set(Mark::Declared, false);
-        slot.set(Mark::Proven, false);
+        slot.set(Flag::Declared, false);
+        slot.set(Flag::Reused, false);
         self.settle(id);
     }
 }

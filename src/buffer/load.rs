@@ -3,191 +3,224 @@
 //! A block is checked and unpacked by the first thread that pins it. That keeps the work off the IO
 //! thread, saves a hand-off, and leaves the bytes in the cache of the core that will read them.
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use futures::channel::oneshot;
 use spillring_io::Class;
 
 use super::{
-    header::Header,
+    demand::Grant,
+    effects::{Arrival, Read},
     latch::{Access, Attempt, Entry},
-    state::State,
-    table::{BlockId, Mark, Place},
+    shard::{Shard, ShardState},
+    slot::{BlockId, BlockState, Flag},
 };
 use crate::{
-    Error, Result,
-    memory::Frame,
-    tier::{Stored, checksum},
+    arena::Frame,
+    error::{Error, Result},
 };
 
-/// Why a block is read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Purpose {
-    Demand,
-    Prefetch,
-}
-
-/// A frame, and the stored block that belongs at its front.
-pub(super) struct Arrival {
-    frame: Frame,
-    pub(super) copy: Stored,
-}
-
-impl Arrival {
-    /// Turns the stored bytes into the block's own. Returns whether they were intact.
-    pub(super) fn unpack(&mut self) -> bool {
-        let (copy, stored_bytes) = (self.copy, self.as_mut().len());
-        checksum(self.as_mut()) == copy.checksum
-            && copy.codec.is_none_or(|codec| {
-                codec
-                    .unpack_in_place(self.frame.bytes_mut(), stored_bytes)
-                    .is_some()
-            })
-    }
-}
-
-impl AsMut<[u8]> for Arrival {
-    fn as_mut(&mut self) -> &mut [u8] {
-        &mut self.frame.bytes_mut()[..self.copy.extent.bytes() as usize]
-    }
-}
-
-/// A read for the manager to submit.
-pub(super) struct Read {
-    pub(super) header: Arc<Header>,
-    pub(super) into: Arrival,
-    pub(super) class: Class,
-}
-
 /// What a thread that has pinned a block must do next.
-pub(super) enum PinStep {
+pub(crate) enum PinStep {
     Ready,
-    Wait,
+    /// The block is on disk, and no memory is at hand to read it into.
+    NeedsFrame,
+    Wait(oneshot::Receiver<Result<()>>),
     Unpack(Arrival),
 }
 
-impl State {
-    /// Counts a pin wherever the block is, so that once in memory it stays.
-    pub(super) fn begin_pin(&mut self, id: BlockId, access: Access) -> Result<PinStep> {
-        let header = Arc::clone(&self.table[id].header);
-        let (account, place) = (&header.account, self.table[id].place);
-        account.check_live()?;
-        if place == Place::Gone {
+impl Shard {
+    pub(super) fn submit(&self, Read { block, into, class }: Read<Self>) {
+        let (id, pool, bytes) = (
+            block.id,
+            self.account.share.name(),
+            into.copy.extent.bytes(),
+        );
+        let is_prefetch = class == Class::Prefetch;
+        let span = if is_prefetch {
+            tracing::debug_span!(parent: None, "prefetch", pool, bytes)
+        } else {
+            tracing::debug_span!(parent: None, "demand_read", pool, bytes)
+        };
+        let request = self.manager.storage.files.read(into.copy.extent, into);
+        // Held across the submission, so that the ticket is filed before the callback removes it.
+        let tickets = is_prefetch.then(|| self.tickets.lock());
+        let client = &self.account.query.client;
+        let ticket = client.submit_with(request.with_class(class), move |result, arrival| {
+            drop(span);
+            let shard = block.owner();
+            if is_prefetch {
+                shard.tickets.lock().prefetches.remove(&id);
+            }
+            shard.maintain(|state| state.finish_read(id, arrival, result));
+        });
+        if let Some(mut tickets) = tickets {
+            tickets.prefetches.insert(id, ticket);
+        }
+    }
+}
+
+impl ShardState {
+    /// Counts a pin wherever the block is, so that once in memory it stays. A payment that turned
+    /// out to be needless is added to `refund_bytes`.
+    pub(crate) fn begin_pin(
+        &mut self,
+        id: BlockId,
+        access: Access,
+        refund_bytes: &mut usize,
+    ) -> Result<()> {
+        self.account.check_live()?;
+        let state = self.table[id].state;
+        if state == BlockState::Discarded {
             return Err(Error::Discarded);
         }
-        let is_returning = matches!(place, Place::Disk | Place::Reading | Place::Arrived);
+        let is_returning = matches!(
+            state,
+            BlockState::Disk | BlockState::Reading | BlockState::Arrived
+        );
         let has_shown_reuse = is_returning && self.has_shown_reuse(id);
 
-        let mut payment = Ok(());
+        let (header, mut payment) = (self.table.header(id), Ok(()));
         let attempt = header.latch.pin(Entry::Locked(access), self.clock, || {
-            payment = self.ledger.spend(account.id, header.frame_bytes());
+            payment = self
+                .manager
+                .ledger
+                .spend(&self.account, header.frame_bytes());
             payment.is_ok()
         });
         if let Attempt::Joined { paid: true } | Attempt::Refused { paid: true } = attempt {
-            account.refund(header.frame_bytes());
+            *refund_bytes += header.frame_bytes();
         }
         if let Attempt::Refused { .. } = attempt {
             return payment.and(Err(Error::Pinned));
         }
         self.dequeue(id);
         if is_returning && attempt == Attempt::First {
-            self.table[id].set(Mark::Proven, has_shown_reuse);
+            self.table[id].set(Flag::Reused, has_shown_reuse);
             self.note_arrival_pin(id);
         }
-        Ok(self.continue_pin(id, access))
+        Ok(())
     }
 
-    pub(super) fn continue_pin(&mut self, id: BlockId, access: Access) -> PinStep {
-        let slot = &mut self.table[id];
-        match (slot.place, access) {
-            (Place::Memory | Place::Writing, Access::Read) => PinStep::Ready,
-            (Place::Memory, Access::Write) => {
+    /// Takes a pinned block as far towards being ready for `access` as it can go now.
+    pub(crate) fn continue_pin(&mut self, id: BlockId, access: Access) -> Result<PinStep> {
+        self.account.check_live()?;
+        if !self.try_load(id)? {
+            return Ok(PinStep::NeedsFrame);
+        }
+        Ok(match (self.table[id].state, access) {
+            (BlockState::Memory | BlockState::Writing, Access::Read) => PinStep::Ready,
+            (BlockState::Memory, Access::Write) => {
                 self.drop_copy(id);
                 PinStep::Ready
             }
-            (Place::Arrived, _) => {
-                slot.place = Place::Unpacking;
-                let copy = slot.copy.expect("a block that was read has a copy");
+            (BlockState::Arrived, _) => {
+                self.table[id].state = BlockState::Unpacking;
                 PinStep::Unpack(Arrival {
-                    frame: slot.header.take_frame(),
-                    copy,
+                    frame: self.table.header(id).take_frame(),
+                    copy: self.table[id]
+                        .copy
+                        .expect("a block that was read has a copy"),
                 })
             }
-            _ => PinStep::Wait,
+            _ => PinStep::Wait(self.listen_to_block(id)),
+        })
+    }
+
+    /// Starts to read a pinned block if it is on disk. Returns false if no memory is at hand for that.
+    pub(crate) fn try_load(&mut self, id: BlockId) -> Result<bool> {
+        if self.table[id].state == BlockState::Disk {
+            let Some(frame) = self.take_frame(self.table.bytes(id))? else {
+                return Ok(false);
+            };
+            self.start_read(id, frame, Class::DemandRead);
+        }
+        Ok(true)
+    }
+
+    /// Whether the block is pinned, and no read of it has started.
+    pub(crate) fn needs_frame(&self, id: BlockId) -> bool {
+        self.table[id].state == BlockState::Disk && self.table.header(id).latch.peek().pinned
+    }
+
+    /// Reads the block into a granted frame, unless it has no need of one any more.
+    pub(crate) fn load_in(&mut self, id: BlockId, grant: &mut Grant) {
+        if self.needs_frame(id) {
+            let frame = self.accept_frame(grant);
+            self.start_read(id, frame, Class::DemandRead);
         }
     }
 
-    /// Starts to read a block for which room has been made.
-    pub(super) fn start_read(&mut self, id: BlockId, purpose: Purpose) {
-        self.dequeue(id);
-        let frame = match self.take_frame(self.table[id].bytes()) {
-            Ok(frame) => frame,
-            Err(cause) => return self.announce(id, Err(cause)),
-        };
-        self.unrank(id);
-        let slot = &mut self.table[id];
-        slot.place = Place::Reading;
-        self.pools[slot.pool().0].stats.grow(slot.bytes());
-        let class = match purpose {
-            Purpose::Demand => Class::DemandRead,
-            Purpose::Prefetch => {
-                slot.set(Mark::Prefetched, true);
-                self.pools[slot.pool().0].prefetched_bytes += slot.bytes();
-                Class::Prefetch
-            }
-        };
-        let into = Arrival {
-            frame,
-            copy: slot.copy.expect("a block on disk has a copy"),
-        };
-        self.effects.reads.push(Read {
-            header: Arc::clone(&slot.header),
-            into,
-            class,
-        });
-        self.reads_in_flight += 1;
+    /// Completes when the block's IO or unpacking next ends.
+    pub(crate) fn listen_to_block(&mut self, id: BlockId) -> oneshot::Receiver<Result<()>> {
+        let (wakeup, receiver) = oneshot::channel();
+        let waiters = self.block_waiters.entry(id).or_default();
+        waiters.retain(|waiter| !waiter.is_canceled());
+        waiters.push(wakeup);
+        receiver
     }
 
-    pub(super) fn finish_read(
-        &mut self,
-        id: BlockId,
-        arrival: Arrival,
-        result: spillring_io::Result<()>,
-    ) {
-        self.reads_in_flight -= 1;
-        self.rank_read(id);
+    /// Tells those who pin a block that it has moved on, or why it cannot.
+    pub(super) fn wake_block_waiters(&mut self, id: BlockId, news: Result<()>) {
+        for wakeup in self.block_waiters.remove(&id).into_iter().flatten() {
+            self.effects.wakeups.push((wakeup, news.clone()));
+        }
+    }
+
+    pub(super) fn start_read(&mut self, id: BlockId, frame: Frame, class: Class) {
+        self.dequeue(id);
+        self.unrank(id);
+        self.reading_bytes += frame.len();
         let slot = &mut self.table[id];
-        slot.place = Place::Arrived;
-        slot.header.put_frame(arrival.frame);
+        slot.state = BlockState::Reading;
+        if class == Class::Prefetch {
+            slot.set(Flag::Prefetched, true);
+            self.prefetched_bytes += frame.len();
+        }
+        let copy = slot.copy.expect("a block on disk has a copy");
+        self.effects.reads.push(Read {
+            block: self.table.reference(id),
+            into: Arrival { frame, copy },
+            class,
+        });
+    }
+
+    fn finish_read(&mut self, id: BlockId, arrival: Arrival, result: spillring_io::Result<()>) {
+        let extent = arrival.copy.extent;
+        self.reading_bytes -= arrival.frame.len();
+        self.rank_as_hot(id);
+        self.table[id].state = BlockState::Arrived;
+        self.table.header(id).put_frame(arrival.frame);
         if result.is_ok() {
-            self.pools[slot.pool().0].stats.bytes_read += arrival.copy.extent.bytes();
-            let stats = self.tiers.stats_of(arrival.copy.extent);
-            stats.bytes_read += arrival.copy.extent.bytes();
-            stats.blocks_read += 1;
+            let counters = self.manager.storage.counters_at(extent);
+            counters.bytes_read.fetch_add(extent.bytes(), Relaxed);
+            counters.blocks_read.fetch_add(1, Relaxed);
+            self.stats.bytes_read += extent.bytes();
         } else {
             self.drop_frame(id);
         }
-        self.announce(id, result.map_err(Error::io));
+        self.wake_block_waiters(id, result.map_err(Error::io));
         self.settle(id);
     }
 
-    pub(super) fn finish_unpack(
+    pub(crate) fn finish_unpack(
         &mut self,
         id: BlockId,
         arrival: Arrival,
         is_intact: bool,
     ) -> Result<()> {
-        let slot = &mut self.table[id];
-        slot.header.put_frame(arrival.frame);
+        let header = self.table.header(id);
+        header.put_frame(arrival.frame);
         let news = if is_intact {
-            slot.place = Place::Memory;
-            slot.header.latch.open();
+            header.latch.open();
+            self.table[id].state = BlockState::Memory;
             self.promote_if_hot(id);
             Ok(())
         } else {
             self.drop_frame(id);
-            Err(self.tiers.corruption(arrival.copy.extent))
+            Err(self.manager.storage.corruption(arrival.copy.extent))
         };
-        self.announce(id, news.clone());
+        self.wake_block_waiters(id, news.clone());
         news
     }
 }

@@ -1,35 +1,39 @@
-//! Blocks: who stays in memory, who goes, and who comes back next.
+//! The blocks of one pool: their records, their queues, and their way to disk and back.
 //!
-//! All decisions are made by [`state::State`], under one lock, with no IO and no clock. Each of
-//! its concerns has a file here. The [`Manager`] carries out what they decide once the lock is
-//! released, and the [`Writer`] thread does what takes processor time. A pin of a block that is in
-//! memory takes no lock at all: see [`latch`].
+//! Each pool has a [`Shard`], with a lock and a block table of its own. A shard decides about its
+//! own blocks only, with no IO and no clock, and carries out what it decided once its lock is
+//! released. It publishes a [`Summary`], from which the `evict` module balances the pools. A pin of
+//! a block that is in memory takes no lock at all: see [`latch`].
+//!
+//! Locks nest in one order: a shard's or the demand queue's first, then one of the ledger's, the
+//! central cache's or the tiers'. No thread holds the locks of two shards.
 
-mod admit;
-mod block;
+mod demand;
 mod discard;
-mod evict;
+mod effects;
 mod expire;
-mod grant;
-mod guard;
+mod frames;
 mod header;
-mod latch;
+pub(crate) mod latch;
 mod lifecycle;
+mod list;
 mod load;
-mod manager;
-mod migrate;
 mod prefetch;
-#[cfg(test)]
-mod simulation;
-mod spill;
-mod state;
+mod ranking;
+mod replacement;
+mod scan;
+mod shard;
+mod slot;
+mod summary;
 mod table;
-mod wait;
-mod writer;
+mod write;
 
-pub use block::{Block, Need};
-pub use guard::{ReadGuard, WriteGuard};
-pub(crate) use manager::{Manager, block_on};
-pub(crate) use state::Policy;
-pub(crate) use wait::Want;
-pub(crate) use writer::Writer;
+pub(crate) use demand::{Grant, Request};
+pub(crate) use header::Outgoing;
+pub(crate) use load::PinStep;
+pub(crate) use shard::{BlockRef, Demand, Manager, Policy, Shard, ShardState};
+pub(crate) use slot::BlockId;
+pub use slot::Need;
+pub(crate) use summary::{Appetite, Rank, Summary};
+pub(crate) use table::RECORD_BYTES;
+pub(crate) use write::Victim;

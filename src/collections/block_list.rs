@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 use super::read_ahead::{Arrival, ReadAhead};
 use crate::{Block, Need, Pool, ReadGuard, Result, WriteGuard};
 
+/// Large enough for a device's full bandwidth, small enough for a minimum of a few MiB.
+pub(super) const DEFAULT_BLOCK_BYTES: usize = 256 << 10;
 /// Beyond this much in flight, no device gets faster.
 const MOST_BYTES_AHEAD: usize = 16 << 20;
 
@@ -61,26 +63,26 @@ impl BlockList {
         self.blocks.get(number.checked_sub(self.first)?)
     }
 
-    pub(super) fn pin(&self, number: usize) -> Result<ReadGuard> {
-        self.visit(number).pin_blocking()
+    pub(super) async fn pin(&self, number: usize) -> Result<ReadGuard> {
+        self.visit(number).pin().await
     }
 
     /// Pins a block for writing. The number after the last one's makes a new block.
-    pub(super) fn pin_mut(&mut self, number: usize) -> Result<WriteGuard> {
+    pub(super) async fn pin_mut(&mut self, number: usize) -> Result<WriteGuard> {
         if number + 1 < self.end() {
-            return self.visit(number).pin_mut_blocking();
+            return self.visit(number).pin_mut().await;
         }
         if number == self.end() {
             // A pin ends a hint, so a block gets it once it is full.
             if let Some((full, need)) = self.blocks.back().zip(self.need) {
                 full.hint(need);
             }
-            let guard = self.pool.allocate_blocking(self.block_bytes)?;
+            let guard = self.pool.allocate(self.block_bytes).await?;
             self.blocks.push_back(guard.block().clone());
             return Ok(guard);
         }
         // Appending is no scan: there is nothing beyond the last block to fetch.
-        self.blocks[number - self.first].pin_mut_blocking()
+        self.blocks[number - self.first].pin_mut().await
     }
 
     fn visit(&self, number: usize) -> &Block {

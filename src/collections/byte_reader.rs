@@ -13,29 +13,38 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, Stream};
 
 use super::block_list::{allowance, arrival_at};
-use super::byte_stream::{AtEnd, Segment, Shared};
 use super::read_ahead::ReadAhead;
-use crate::buffer::block_on;
-use crate::memory::Overdraft;
-use crate::{Block, Error, Pool, ReadGuard, Result};
+use super::segments::{Segment, Segments};
+use crate::handle::with_overdraft;
+use crate::sync::{Listener, block_on};
+use crate::{Block, ReadGuard, Result};
 
 /// The largest item of the stream. Items are outside the budget, and a merge holds one per input.
 const ITEM_BYTES: usize = 64 << 10;
 
+/// What a reader does once it has read everything written so far.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum AtEnd {
+    Stop,
+    Wait,
+}
+
 /// Reads a [`ByteStream`](super::ByteStream) in order, as a [`Read`] or as a [`Stream`] of
 /// [`Bytes`], while the blocks ahead of it are fetched.
 pub struct ByteReader {
-    stream: Arc<Shared>,
+    stream: Arc<Segments>,
     at_end: AtEnd,
     segment: usize,
     offset: usize,
     /// The pin under way, and its segment as it was when the pin began.
     pinning: Option<(BoxFuture<'static, Result<ReadGuard>>, Segment)>,
     read_ahead: ReadAhead,
+    /// Wakes a reader that waits at the end if the pool is cancelled.
+    cancellation: Option<Listener>,
 }
 
 impl ByteReader {
-    pub(super) fn new(stream: &Arc<Shared>, at_end: AtEnd) -> Self {
+    pub(super) fn new(stream: &Arc<Segments>, at_end: AtEnd) -> Self {
         Self {
             stream: Arc::clone(stream),
             at_end,
@@ -43,6 +52,7 @@ impl ByteReader {
             offset: 0,
             pinning: None,
             read_ahead: ReadAhead::default(),
+            cancellation: None,
         }
     }
 
@@ -88,6 +98,12 @@ impl ByteReader {
             {
                 contents.followers.push(cx.waker().clone());
             }
+            let account = self.stream.pool.account();
+            let listener = self
+                .cancellation
+                .get_or_insert_with(|| account.cancellation.listen());
+            let _ = listener.poll_unpin(cx);
+            account.check_live()?;
             return Poll::Pending;
         };
 
@@ -96,19 +112,10 @@ impl ByteReader {
             .visit(self.segment, arrival_at(&segment.block), allowance)
             .map_while(|number| contents.segments.get(number))
             .for_each(|ahead| ahead.block.prefetch());
-        let pinning = pin(Block::clone(&segment.block), self.stream.pool.clone());
+        let (block, pool) = (Block::clone(&segment.block), self.stream.pool.clone());
+        let pinning = async move { with_overdraft(&pool, || block.pin()).await };
         self.pinning = Some((pinning.boxed(), segment.clone()));
         Poll::Ready(Ok(()))
-    }
-}
-
-async fn pin(block: Block, pool: Pool) -> Result<ReadGuard> {
-    match block.pin().await {
-        Err(Error::OutOfMemory { .. }) => {
-            let _overdraft = Overdraft::of(&pool);
-            block.pin().await
-        }
-        pinned => pinned,
     }
 }
 

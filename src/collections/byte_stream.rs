@@ -1,24 +1,13 @@
 //! A growing sequence of bytes in blocks: what a spill file is to its user. This is the writing side.
-//!
-//! Invariants:
-//! 1. Written bytes never change, and are readable as soon as the write returns.
-//! 2. The writer never waits for a reader, whose task may be queued behind the writer's own thread.
-//!    If a reader is inside the last block, the writer goes on in a copy of it.
-//! 3. Every segment but the last is full.
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::sync::atomic::{self, Ordering};
-use std::task::Waker;
 
-use parking_lot::{Mutex, MutexGuard};
-
-use super::{ByteReader, DEFAULT_BLOCK_BYTES};
-use crate::memory::Overdraft;
-use crate::{Block, Error, Need, Pool, Result, WriteGuard};
-
-/// Blocks start at this size and double, so that thousands of short streams cost little.
-const FIRST_BLOCK_BYTES: usize = 8 << 10;
+use super::block_list::DEFAULT_BLOCK_BYTES;
+use super::byte_reader::{AtEnd, ByteReader};
+use super::segments::Segments;
+use crate::sync::block_on;
+use crate::{Error, Need, Pool, Result};
 
 /// Bytes that are written at one end and read by any number of readers, even meanwhile.
 ///
@@ -50,39 +39,7 @@ const FIRST_BLOCK_BYTES: usize = 8 << 10;
 pub struct ByteStream(Arc<FinishOnDrop>);
 
 #[derive(Debug)]
-struct FinishOnDrop(Arc<Shared>);
-
-#[derive(Debug)]
-pub(super) struct Shared {
-    pub(super) pool: Pool,
-    pub(super) block_bytes: usize,
-    pub(super) contents: Mutex<Contents>,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Contents {
-    pub(super) segments: Vec<Segment>,
-    pub(super) finished: bool,
-    /// Why the last write failed, so that no reader takes a stream that broke off for complete.
-    pub(super) failure: Option<Error>,
-    /// Readers that have reached the end, and wait for more.
-    pub(super) followers: Vec<Waker>,
-    bytes: u64,
-    need: Option<Need>,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Segment {
-    /// A reader holds a clone for as long as it pins the block or is about to.
-    pub(super) block: Arc<Block>,
-    pub(super) filled: usize,
-}
-
-impl Segment {
-    pub(super) fn is_full(&self) -> bool {
-        self.filled == self.block.len()
-    }
-}
+struct FinishOnDrop(Arc<Segments>);
 
 impl ByteStream {
     /// An empty stream with blocks of up to 256 KiB.
@@ -92,11 +49,8 @@ impl ByteStream {
 
     /// An empty stream with blocks of up to `block_bytes`, and never more than 256 KiB.
     pub fn with_block_bytes(pool: &Pool, block_bytes: usize) -> Self {
-        Self(Arc::new(FinishOnDrop(Arc::new(Shared {
-            pool: pool.clone(),
-            block_bytes: block_bytes.clamp(1, DEFAULT_BLOCK_BYTES),
-            contents: Mutex::default(),
-        }))))
+        let segments = Segments::new(pool, block_bytes.clamp(1, DEFAULT_BLOCK_BYTES));
+        Self(Arc::new(FinishOnDrop(Arc::new(segments))))
     }
 
     /// The number of bytes written.
@@ -111,9 +65,14 @@ impl ByteStream {
 
     /// Appends `bytes`, like `write_all` but with the runtime's own error. Part of them may have
     /// been written by then.
-    pub fn append(&self, mut bytes: &[u8]) -> Result<()> {
+    pub fn append(&self, bytes: &[u8]) -> Result<()> {
+        block_on(self.append_async(bytes))
+    }
+
+    /// [`append`](Self::append), without blocking the thread.
+    pub async fn append_async(&self, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
-            bytes = &bytes[self.shared().write_some(bytes)?..];
+            bytes = &bytes[self.shared().write_some(bytes).await?..];
         }
         Ok(())
     }
@@ -122,7 +81,13 @@ impl ByteStream {
     ///
     /// If the last write failed, readers get its error in place of the end.
     pub fn finish(&self) {
-        self.shared().finish();
+        self.shared().finish(None);
+    }
+
+    /// Ends an unfinished stream as failed. Readers get [`Error::Aborted`] in place of the end, and
+    /// so do later writes. Dropping the last handle during a panic does the same.
+    pub fn abort(&self, reason: impl Into<String>) {
+        self.shared().finish(Some(Error::Aborted(reason.into())));
     }
 
     /// Says when the bytes will be read, both those written and those to come.
@@ -141,28 +106,21 @@ impl ByteStream {
     }
 
     /// A reader from the start that, like a pipe's, waits for more until the stream is
-    /// [finished](Self::finish).
+    /// [finished](Self::finish) or [aborted](Self::abort), or its pool is cancelled.
     pub fn follow(&self) -> ByteReader {
         ByteReader::new(self.shared(), AtEnd::Wait)
     }
 
-    fn shared(&self) -> &Arc<Shared> {
+    fn shared(&self) -> &Arc<Segments> {
         &self.0.0
     }
-}
-
-/// What a reader does once it has read everything written so far.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum AtEnd {
-    Stop,
-    Wait,
 }
 
 impl Write for ByteStream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match bytes {
             [] => Ok(0),
-            _ => self.shared().write_some(bytes).map_err(io::Error::other),
+            _ => block_on(self.shared().write_some(bytes)).map_err(io::Error::other),
         }
     }
 
@@ -173,73 +131,7 @@ impl Write for ByteStream {
 
 impl Drop for FinishOnDrop {
     fn drop(&mut self) {
-        self.0.finish();
+        let reason = || Error::Aborted("its writer panicked".into());
+        self.0.finish(std::thread::panicking().then(reason));
     }
-}
-
-impl Shared {
-    /// Writes as much as one block takes, which is at least a byte.
-    fn write_some(&self, bytes: &[u8]) -> Result<usize> {
-        let mut contents = self.contents.lock();
-        if contents.finished {
-            return Err(Error::Config(
-                "cannot write to a finished byte stream".into(),
-            ));
-        }
-        let open_tail = || self.open_tail(&contents, bytes.len());
-        let opened = match open_tail() {
-            Err(Error::OutOfMemory { .. }) => {
-                let _overdraft = Overdraft::of(&self.pool);
-                open_tail()
-            }
-            opened => opened,
-        };
-        contents.failure = opened.as_ref().err().cloned();
-        let (mut guard, filled) = opened?;
-        let count = bytes.len().min(guard.len() - filled);
-        guard[filled..filled + count].copy_from_slice(&bytes[..count]);
-
-        let segment = Segment {
-            block: Arc::new(guard.unpin()),
-            filled: filled + count,
-        };
-        if let Some(need) = contents.need.filter(|_| segment.is_full()) {
-            segment.block.hint(need);
-        }
-        contents.segments.pop_if(|tail| !tail.is_full());
-        contents.segments.push(segment);
-        contents.bytes += count as u64;
-        wake_followers(contents);
-        Ok(count)
-    }
-
-    /// The block that takes the next bytes, and how much of it is written already.
-    fn open_tail(&self, contents: &Contents, incoming: usize) -> Result<(WriteGuard, usize)> {
-        let Some(tail) = contents.segments.last().filter(|tail| !tail.is_full()) else {
-            let wanted = (contents.bytes as usize)
-                .max(incoming)
-                .max(FIRST_BLOCK_BYTES);
-            let bytes = wanted.next_power_of_two().min(self.block_bytes);
-            return Ok((self.pool.allocate_blocking(bytes)?, 0));
-        };
-        if Arc::strong_count(&tail.block) == 1 {
-            atomic::fence(Ordering::Acquire);
-            return Ok((tail.block.pin_mut_blocking()?, tail.filled));
-        }
-        let mut copy = self.pool.allocate_blocking(tail.block.len())?;
-        copy[..tail.filled].copy_from_slice(&tail.block.pin_blocking()?[..tail.filled]);
-        Ok((copy, tail.filled))
-    }
-
-    fn finish(&self) {
-        let mut contents = self.contents.lock();
-        contents.finished = true;
-        wake_followers(contents);
-    }
-}
-
-fn wake_followers(mut contents: MutexGuard<'_, Contents>) {
-    let followers = std::mem::take(&mut contents.followers);
-    drop(contents);
-    followers.into_iter().for_each(Waker::wake);
 }

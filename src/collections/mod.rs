@@ -11,8 +11,11 @@
 //! | [`ByteStream`] | bytes | in order, also while it is being written |
 //!
 //! Invariant: a container pins nothing between calls. A cursor or a slice pins what it points at
-//! for as long as it lives. Calls block while they wait for memory or IO; only a [`ByteReader`]
-//! can also be polled.
+//! for as long as it lives.
+//!
+//! A call blocks the thread while it waits for memory or IO. Its `_async` form does not, and a
+//! [`ByteReader`] is also a `Stream`. Dropping the future of an append to a vector or of a row
+//! leaves the container as it was.
 
 mod block_list;
 mod byte_reader;
@@ -22,6 +25,8 @@ mod paged_vec;
 mod read_ahead;
 mod row_array;
 mod row_container;
+mod segments;
+mod vec_state;
 
 pub use byte_reader::ByteReader;
 pub use byte_stream::ByteStream;
@@ -29,6 +34,3 @@ pub use cursor::{Cursor, CursorMut, PinnedSlice};
 pub use paged_vec::PagedVec;
 pub use row_array::{RowArray, RowCursor};
 pub use row_container::{RowContainer, RowId, RowReader};
-
-/// Large enough for a device's full bandwidth, small enough for a minimum of a few MiB.
-const DEFAULT_BLOCK_BYTES: usize = 256 << 10;

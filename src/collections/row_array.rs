@@ -1,6 +1,9 @@
 //! An append-only array of rows, read in order from any index.
 
-use super::{DEFAULT_BLOCK_BYTES, PagedVec, RowContainer, RowId, RowReader};
+use super::block_list::DEFAULT_BLOCK_BYTES;
+use super::paged_vec::PagedVec;
+use super::row_container::{RowContainer, RowId, RowReader};
+use crate::sync::block_on;
 use crate::{Need, Pool, Result};
 
 /// The index knows every so many rows, and a new cursor steps over the others.
@@ -91,15 +94,20 @@ impl RowArray {
 
     /// Appends a row. On an error the array is as it was.
     pub fn push(&mut self, row: &[u8]) -> Result<()> {
+        block_on(self.push_async(row))
+    }
+
+    /// [`push`](Self::push), without blocking the thread.
+    pub async fn push_async(&mut self, row: &[u8]) -> Result<()> {
         if self.marks.len() < self.len() / ROWS_PER_MARK {
-            self.marks.push(self.rows.next_id())?;
+            self.marks.push_async(self.rows.next_id()).await?;
         }
-        self.rows.append(row)?;
+        self.rows.append_async(row).await?;
 
         let full_blocks = self.size_bytes() / self.rows.bytes.block_len();
         if self.len() > self.resident_rows || self.size_bytes() > self.resident_bytes {
             (self.settled_blocks..full_blocks)
-                .filter_map(|number| self.rows.bytes.blocks.get(number))
+                .filter_map(|number| self.rows.bytes.state.blocks.get(number))
                 .for_each(|block| block.evict());
         }
         self.settled_blocks = full_blocks;
@@ -109,11 +117,20 @@ impl RowArray {
     /// A cursor over the rows from `index` on, which are none if that is past the end. It pins
     /// nothing until it is read.
     pub fn cursor(&self, index: usize) -> Result<RowCursor<'_>> {
+        block_on(self.cursor_async(index))
+    }
+
+    /// [`cursor`](Self::cursor), without blocking the thread.
+    pub async fn cursor_async(&self, index: usize) -> Result<RowCursor<'_>> {
         let mut reader = self.rows.reader();
         match index / ROWS_PER_MARK {
-            _ if index >= self.len() => reader.seek(self.rows.next_id(), 0)?,
-            0 => reader.seek(RowId::FIRST, index)?,
-            mark => reader.seek(self.marks.get(mark - 1)?, index % ROWS_PER_MARK)?,
+            _ if index >= self.len() => reader.seek(self.rows.next_id(), 0).await?,
+            0 => reader.seek(RowId::FIRST, index).await?,
+            mark => {
+                reader
+                    .seek(self.marks.get_async(mark - 1).await?, index % ROWS_PER_MARK)
+                    .await?
+            }
         }
         reader.unpin();
         Ok(RowCursor(reader))
@@ -139,7 +156,12 @@ pub struct RowCursor<'a>(RowReader<'a>);
 impl RowCursor<'_> {
     /// The next row, or `None` at the end.
     pub fn next_row(&mut self) -> Result<Option<&[u8]>> {
-        Ok(self.0.next_row()?.map(|(_, row)| row))
+        block_on(self.next_row_async())
+    }
+
+    /// [`next_row`](Self::next_row), without blocking the thread.
+    pub async fn next_row_async(&mut self) -> Result<Option<&[u8]>> {
+        Ok(self.0.next_row_async().await?.map(|(_, row)| row))
     }
 
     /// Gives back all its memory until the next read. Any number of such cursors can wait.

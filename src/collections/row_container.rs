@@ -5,8 +5,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::block_list::allowance;
-use super::{Cursor, CursorMut, DEFAULT_BLOCK_BYTES, PagedVec};
+use super::block_list::{DEFAULT_BLOCK_BYTES, allowance};
+use super::cursor::{Cursor, CursorMut};
+use super::paged_vec::PagedVec;
+use crate::sync::block_on;
 use crate::{Need, Pool, Reservation, Result};
 
 /// The address of a row in its [`RowContainer`]. Ids are ordered as their rows were appended.
@@ -89,7 +91,12 @@ impl RowContainer {
 
     /// Appends a row. On an error the container is as it was.
     pub fn append(&mut self, row: &[u8]) -> Result<RowId> {
-        let id = write_row(&mut self.bytes.cursor_mut(), row)?;
+        block_on(self.append_async(row))
+    }
+
+    /// [`append`](Self::append), without blocking the thread.
+    pub async fn append_async(&mut self, row: &[u8]) -> Result<RowId> {
+        let id = write_row(&mut self.bytes.cursor_mut(), row).await?;
         self.rows += 1;
         Ok(id)
     }
@@ -101,9 +108,19 @@ impl RowContainer {
         rows: impl IntoIterator<Item = impl AsRef<[u8]>>,
         ids: &mut impl Extend<RowId>,
     ) -> Result<()> {
+        block_on(self.append_all_async(rows, ids))
+    }
+
+    /// [`append_all`](Self::append_all), without blocking the thread.
+    pub async fn append_all_async(
+        &mut self,
+        rows: impl IntoIterator<Item = impl AsRef<[u8]>>,
+        ids: &mut impl Extend<RowId>,
+    ) -> Result<()> {
         let mut cursor = self.bytes.cursor_mut();
         for row in rows {
-            ids.extend([write_row(&mut cursor, row.as_ref())?]);
+            let id = write_row(&mut cursor, row.as_ref()).await?;
+            ids.extend([id]);
             self.rows += 1;
         }
         Ok(())
@@ -126,26 +143,35 @@ impl RowContainer {
     pub fn visit<E: From<crate::Error>>(
         &self,
         ids: &[RowId],
+        each: impl FnMut(usize, &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        block_on(self.visit_async(ids, each))
+    }
+
+    /// [`visit`](Self::visit), without blocking the thread.
+    pub async fn visit_async<E: From<crate::Error>>(
+        &self,
+        ids: &[RowId],
         mut each: impl FnMut(usize, &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut order: Vec<usize> = (0..ids.len()).collect();
         order.sort_unstable_by_key(|&position| ids[position]);
         let block_bytes = self.bytes.block_len();
         let block_of = |position: &usize| ids[*position].offset() / block_bytes;
-        let by_block = order.chunk_by(|a, b| block_of(a) == block_of(b));
+        let by_block: Vec<&[usize]> = order.chunk_by(|a, b| block_of(a) == block_of(b)).collect();
 
-        let blocks = &self.bytes.blocks;
-        let mut ahead = by_block.clone().skip(1);
+        let blocks = &self.bytes.state.blocks;
+        let mut ahead = by_block.iter().skip(1);
         let mut wanted = allowance(blocks.pool(), block_bytes);
         let mut reader = self.reader();
-        for group in by_block {
+        for &group in &by_block {
             ahead
                 .by_ref()
                 .take(std::mem::replace(&mut wanted, 1))
                 .filter_map(|group| blocks.get(block_of(&group[0])))
                 .for_each(|block| block.prefetch());
             for &position in group {
-                each(position, reader.get(ids[position])?)?;
+                each(position, reader.get_async(ids[position]).await?)?;
             }
         }
         Ok(())
@@ -168,20 +194,24 @@ impl RowContainer {
     }
 }
 
-fn write_row(cursor: &mut CursorMut<'_, u8>, row: &[u8]) -> Result<RowId> {
-    let start = cursor.len();
-    write_length(cursor, row.len())
-        .and_then(|()| cursor.extend_from_slice(row))
-        .inspect_err(|_| cursor.truncate(start))?;
-    Ok(RowId::at(start))
-}
-
-fn write_length(cursor: &mut CursorMut<'_, u8>, mut length: usize) -> Result<()> {
+/// Appends the row behind its length, or nothing.
+async fn write_row(cursor: &mut CursorMut<'_, u8>, row: &[u8]) -> Result<RowId> {
+    let (mut header, mut header_len, mut length) = ([0; 10], 1, row.len());
     while length >= 0x80 {
-        cursor.push(length as u8 | 0x80)?;
-        length >>= 7;
+        header[header_len - 1] = length as u8 | 0x80;
+        (header_len, length) = (header_len + 1, length >> 7);
     }
-    cursor.push(length as u8)
+    header[header_len - 1] = length as u8;
+
+    let id = RowId::at(cursor.len());
+    let fill = |done: usize, room: &mut [u8]| {
+        let header = &header[done.min(header_len)..header_len];
+        let (for_header, for_row) = room.split_at_mut(header.len().min(room.len()));
+        for_header.copy_from_slice(&header[..for_header.len()]);
+        for_row.copy_from_slice(&row[done.saturating_sub(header_len)..][..for_row.len()]);
+    };
+    cursor.append_with(header_len + row.len(), fill).await?;
+    Ok(id)
 }
 
 /// Reads the rows of a [`RowContainer`] by id, or one after another.
@@ -198,38 +228,44 @@ pub struct RowReader<'a> {
 impl RowReader<'_> {
     /// The row with this id.
     pub fn get(&mut self, id: RowId) -> Result<&[u8]> {
-        let (start, length) = self.locate(id.offset())?;
-        if length == 0 || length <= self.cursor.slice_from(start)?.len() {
+        block_on(self.get_async(id))
+    }
+
+    /// [`get`](Self::get), without blocking the thread.
+    pub async fn get_async(&mut self, id: RowId) -> Result<&[u8]> {
+        let (start, length) = self.locate(id.offset()).await?;
+        if length == 0 || length <= self.cursor.slice_from_async(start).await?.len() {
             self.next = start + length;
             return match length {
                 0 => Ok(&[]),
-                _ => Ok(&self.cursor.slice_from(start)?[..length]),
+                _ => Ok(&self.cursor.slice_from_async(start).await?[..length]),
             };
         }
         let (buffer, _) = match self.joined.take().filter(|(old, _)| old.len() >= length) {
             Some(large_enough) => self.joined.insert(large_enough),
             None => {
-                let reservation = self
-                    .container
-                    .bytes
-                    .blocks
-                    .pool()
-                    .reserve_blocking(length)?;
+                let pool = self.container.bytes.state.blocks.pool();
+                let reservation = pool.reserve(length).await?;
                 self.joined.insert((vec![0; length], reservation))
             }
         };
-        self.cursor.read(start, &mut buffer[..length])?;
+        self.cursor.read_async(start, &mut buffer[..length]).await?;
         self.next = start + length;
         Ok(&buffer[..length])
     }
 
     /// The row after the one read last, or at first the first, with its id.
     pub fn next_row(&mut self) -> Result<Option<(RowId, &[u8])>> {
+        block_on(self.next_row_async())
+    }
+
+    /// [`next_row`](Self::next_row), without blocking the thread.
+    pub async fn next_row_async(&mut self) -> Result<Option<(RowId, &[u8])>> {
         if self.next == self.container.bytes.len() {
             return Ok(None);
         }
         let id = RowId::at(self.next);
-        Ok(Some((id, self.get(id)?)))
+        Ok(Some((id, self.get_async(id).await?)))
     }
 
     /// Gives back all its memory until the next read, as before a wait for input.
@@ -239,20 +275,20 @@ impl RowReader<'_> {
     }
 
     /// Makes the row that lies `rows` after `id` the next one.
-    pub(super) fn seek(&mut self, id: RowId, rows: usize) -> Result<()> {
+    pub(super) async fn seek(&mut self, id: RowId, rows: usize) -> Result<()> {
         self.next = id.offset();
         for _ in 0..rows {
-            let (start, length) = self.locate(self.next)?;
+            let (start, length) = self.locate(self.next).await?;
             self.next = start + length;
         }
         Ok(())
     }
 
     /// The offset and length of the bytes of the row whose header is at `offset`.
-    fn locate(&mut self, mut offset: usize) -> Result<(usize, usize)> {
+    async fn locate(&mut self, mut offset: usize) -> Result<(usize, usize)> {
         let mut length = 0;
         for shift in (0..usize::BITS).step_by(7) {
-            let byte = self.cursor.get(offset)?;
+            let byte = self.cursor.get_async(offset).await?;
             offset += 1;
             length |= usize::from(byte & 0x7f) << shift;
             if byte < 0x80 {

@@ -4,21 +4,20 @@
 //! No key is ignored, and nothing ambiguous is guessed.
 
 mod folder;
-mod host;
 mod quantity;
 mod schema;
 mod suggest;
 mod syntax;
-mod table;
 mod text;
+mod value;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{self, Path};
 
-pub(crate) use host::available_memory;
-
-use crate::{Error, Result, Runtime, RuntimeBuilder};
+use crate::error::{Error, Result};
+use crate::host::available_memory;
+use crate::runtime::{Runtime, RuntimeBuilder};
 
 /// Far above any real file; it stops a data file or a device that was named by mistake.
 const LARGEST_FILE_BYTES: u64 = 1 << 20;
@@ -26,7 +25,8 @@ const LARGEST_FILE_BYTES: u64 = 1 << 20;
 /// Reads a size such as `64MiB`, `1.5 GB`, `512m` or `50%`.
 ///
 /// `MB` is decimal; `MiB`, `Mi` and `M` are binary; case does not matter. A percentage is of the
-/// memory that this process may use: its cgroup's limit, or else the host's memory.
+/// memory that this process may use: the lowest of the host's memory, its cgroups' limits and its
+/// limit on address space.
 ///
 /// ```
 /// assert_eq!(spillring::parse_size("64 MiB")?, 64 << 20);
@@ -34,7 +34,7 @@ const LARGEST_FILE_BYTES: u64 = 1 << 20;
 /// # Ok::<(), spillring::Error>(())
 /// ```
 pub fn parse_size(text: &str) -> Result<u64> {
-    quantity::size(text, Some(&available_memory))
+    quantity::size(text, Some(available_memory))
         .map_err(|reason| Error::Config(format!("{text:?} is not a size: {reason}")))
 }
 
@@ -72,16 +72,10 @@ impl RuntimeBuilder {
         let absolute = path::absolute(file).map_err(|cause| unreadable(cause.to_string()))?;
         let beside = absolute.parent().unwrap_or(&absolute);
 
-        syntax::parse(&text)
-            .and_then(|document| schema::read(&document, beside))
+        syntax::parse(&text, &schema::LIST_KEYS)
+            .and_then(|settings: schema::File| settings.into_builder(beside))
             .map_err(|problem| {
-                let before = text.bytes().take(problem.offset);
-                let line = before.filter(|&byte| byte == b'\n').count() + 1;
-                Error::Config(format!(
-                    "{}, line {line}: {}",
-                    file.display(),
-                    problem.message
-                ))
+                Error::Config(format!("{}, {}", file.display(), problem.describe(&text)))
             })
     }
 }
@@ -103,7 +97,9 @@ fn read_text(file: &Path) -> Result<String, String> {
         .and_then(|file| file.take(LARGEST_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|cause| cause.to_string())?;
     if bytes.len() as u64 > LARGEST_FILE_BYTES {
-        return Err("it is larger than 1 MiB; is it the right file?".into());
+        return Err(
+            "it is larger than 1 MiB, the limit for such a file; is it the right one?".into(),
+        );
     }
     text::decode(&bytes).ok_or_else(|| "it is not text in UTF-8 or UTF-16".into())
 }

@@ -16,8 +16,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::chunks::{ChunkId, Chunks, Place};
+use super::command::{Command, Reply, Shared, report_failure};
 use super::kernel::{Access, Fault};
-use super::link::{Command, Reply, Shared, complain};
 use super::meter::Meter;
 use super::room::{MOST_LOADS, Room};
 use super::scans::Scans;
@@ -91,7 +91,7 @@ impl Handler {
     }
 
     fn meter(&self) -> &Meter {
-        &self.room.pool().account().manager.pagers.meter
+        &self.shared.meter
     }
 
     fn obey(&mut self, command: Command) -> io::Result<ControlFlow<()>> {
@@ -322,7 +322,7 @@ impl Handler {
 
     fn fail_load(&mut self, id: ChunkId, error: Error) -> io::Result<()> {
         if !self.chunks.get(id).faults.is_empty() {
-            complain(&format!("paged memory cannot be brought back: {error}"));
+            report_failure(&format!("paged memory cannot be brought back: {error}"));
             return self.chunks.lose(id, error);
         }
         if self.chunks.get(id).holds > 0 {

@@ -266,10 +266,15 @@ mod tests {
     use crate::pager::probe;
 
     #[test]
-    fn a_forked_child_dies_on_a_region_rather_than_read_zeros() {
-        let Ok(faults) = probe().map(|()| Faults::open().unwrap()) else {
-            return eprintln!("skipped: this host refuses userfaultfd");
-        };
+    fn a_forked_child_does_not_inherit_a_region() {
+        if let Err(refusal) = probe() {
+            assert!(
+                std::env::var("CI").as_deref() != Ok("true"),
+                "CI must allow userfaultfd: {refusal}"
+            );
+            return eprintln!("skipped: {refusal}");
+        }
+        let faults = Faults::open().unwrap();
         let mapping = Mapping::new(&faults, rustix::param::page_size()).unwrap();
         let mut status = 0;
         // SAFETY: the child makes only async-signal-safe calls, and one read that is meant to kill it.

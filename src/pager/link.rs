@@ -1,72 +1,19 @@
-//! The line between a pager's handles and its handler thread.
+//! Starts a pager's handler thread, and sends it commands.
 //!
-//! Invariant: they share no lock that a handle could hold while it touches a region.
+//! Invariant: handles and handler share no lock that a handle could hold while it touches a region.
 
-use std::ops::Range;
-use std::os::fd::OwnedFd;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::task::Wake;
 use std::thread::{self, JoinHandle};
 use std::{io, process};
 
-use futures::channel::oneshot;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
-use rustix::io::Errno;
-
+use super::command::{Command, Reply, Shared, report_failure};
 use super::handler::Handler;
-use super::kernel::{Access, Faults, Mapping};
+use super::kernel::{Faults, Mapping};
+use super::meter::Meter;
 use super::room::Room;
 use crate::{Error, Pool, Result};
-
-pub(super) type Reply = mpsc::SyncSender<Result<()>>;
-
-/// What a handle asks of the handler. Ranges are of addresses.
-pub(super) enum Command {
-    Open(Arc<Mapping>),
-    Close(usize, Reply),
-    Prefetch(Range<usize>),
-    Hold(Range<usize>, Access, Reply),
-    Unhold(Range<usize>),
-    PageOut(usize, oneshot::Sender<usize>),
-    Stop,
-}
-
-/// What both ends see. As a [`Wake`], it ends the handler's sleep.
-pub(super) struct Shared {
-    pub(super) faults: Arc<Faults>,
-    pub(super) failure: OnceLock<Error>,
-    bell: OwnedFd,
-}
-
-impl Shared {
-    /// Sleeps until there is a fault, or a wake since the last sleep.
-    pub(super) fn sleep(&self) -> io::Result<()> {
-        let mut sources = [
-            PollFd::new(&*self.faults, PollFlags::IN),
-            PollFd::new(&self.bell, PollFlags::IN),
-        ];
-        match poll(&mut sources, None) {
-            Ok(_) if !sources[1].revents().is_empty() => {
-                rustix::io::read(&self.bell, &mut [0; 8])?;
-            }
-            Ok(_) | Err(Errno::INTR) => {}
-            Err(cause) => return Err(cause.into()),
-        }
-        Ok(())
-    }
-}
-
-impl Wake for Shared {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        // It fails only if the counter is full, and then the bell is ringing anyway.
-        let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
-    }
-}
 
 /// The handles' end. Dropping it stops the thread.
 pub(super) struct Link {
@@ -77,15 +24,16 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn start(faults: Arc<Faults>, pool: Pool, chunk_bytes: usize) -> Result<Self> {
+    pub(super) fn start(
+        faults: Arc<Faults>,
+        pool: Pool,
+        chunk_bytes: usize,
+        meter: Arc<Meter>,
+    ) -> Result<Self> {
         let room = Room::new(pool, chunk_bytes)?;
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-            .map_err(|cause| Error::system("start the pager", cause))?;
-        let shared = Arc::new(Shared {
-            faults,
-            failure: OnceLock::new(),
-            bell,
-        });
+        let shared =
+            Shared::new(faults, meter).map_err(|cause| Error::system("start the pager", cause))?;
+        let shared = Arc::new(shared);
         let (commands, inbox) = mpsc::channel();
         let handler = Handler::new(Arc::clone(&shared), inbox, room);
         let thread = thread::Builder::new()
@@ -149,14 +97,8 @@ impl Drop for Link {
 fn serve(handler: Handler) {
     match panic::catch_unwind(AssertUnwindSafe(|| handler.run())) {
         Ok(Ok(())) => return,
-        Ok(Err(cause)) => complain(&format!("the kernel refused to move a page: {cause}")),
-        Err(_) => complain("its thread panicked"),
+        Ok(Err(cause)) => report_failure(&format!("the kernel refused to move a page: {cause}")),
+        Err(_) => report_failure("its thread panicked"),
     }
     process::abort();
-}
-
-/// Writes to standard error without its lock, which a faulting thread may hold.
-pub(super) fn complain(message: &str) {
-    let line = format!("spillring: the pager failed: {message}\n");
-    let _ = rustix::io::write(io::stderr(), line.as_bytes());
 }

@@ -4,27 +4,8 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 use parking_lot::Mutex;
-use serde::Serialize;
 
-/// The work of all the [pagers](super::Pager) of a runtime.
-#[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
-pub struct PagerStats {
-    /// Times that a thread was stopped, for an absent chunk or a first write to a clean one.
-    pub faults: u64,
-    /// Time from a pager's learning of a fault to its waking the thread, summed.
-    pub fault_seconds: f64,
-    /// The median of those times.
-    pub fault_p50_seconds: f64,
-    /// Their 99th percentile.
-    pub fault_p99_seconds: f64,
-    /// Chunks that a sequential scan found in memory because they were mapped ahead of it.
-    pub read_ahead_hits: u64,
-    /// Changed chunks that were moved into blocks, to be written out.
-    pub dirty_evictions: u64,
-    /// Unchanged chunks that were dropped without a write.
-    pub clean_evictions: u64,
-}
+use crate::stats::PagerStats;
 
 /// Where the pagers count.
 #[derive(Default)]

@@ -10,8 +10,10 @@
 //!   standard error. It is never replaced by zeros. [`Pager::keep`] returns the error instead.
 //! - When no tier takes writes, chunks stay in memory past the budget, and [`Pager::status`] and
 //!   the arena's allocations fail.
-//! - A system call on a chunk that is out fails with `EFAULT`. Hold a [`Resident`] across it.
-//! - A forked child does not inherit regions: touching one raises `SIGSEGV`.
+//! - Hold a [`Resident`] across any system call that uses a region. Without one, the call fails with
+//!   `EFAULT` on a chunk that is out, and a direct (`O_DIRECT`) read can silently lose its data.
+//! - A forked child does not inherit regions, and must not touch them. Their addresses are free
+//!   there, so an access may raise `SIGSEGV`, or may reach whatever the child has mapped since.
 //!
 //! ```
 //! use spillring::Runtime;
@@ -30,13 +32,14 @@
 
 mod arena;
 mod chunks;
+mod command;
 mod handler;
 mod kernel;
 mod link;
 mod meter;
 mod region;
+mod registry;
 mod room;
-mod roster;
 mod scans;
 
 use std::ops::{Deref, DerefMut, Range};
@@ -46,12 +49,14 @@ use std::{fmt, io};
 use bytemuck::Pod;
 
 pub use arena::Arena;
-pub use meter::PagerStats;
 pub use region::Region;
-pub(crate) use roster::Roster;
+pub(crate) use registry::PagerRegistry;
 
+pub use crate::stats::PagerStats;
+
+use self::command::Command;
 use self::kernel::{Access, Faults, Mapping};
-use self::link::{Command, Link};
+use self::link::Link;
 use crate::{Error, Pool, Result, Share};
 
 const DEFAULT_CHUNK_BYTES: usize = 256 << 10;
@@ -93,8 +98,10 @@ impl Pager {
         }
         probe()?;
         let faults = Faults::open().map_err(refusal)?;
-        let link = Arc::new(Link::start(faults, pool.clone(), chunk_bytes)?);
-        pool.account().manager.pagers.add(&link);
+        let registry = PagerRegistry::of(&pool);
+        let meter = Arc::clone(&registry.meter);
+        let link = Arc::new(Link::start(faults, pool.clone(), chunk_bytes, meter)?);
+        registry.add(&link);
         Ok(Self(link))
     }
 
@@ -104,7 +111,7 @@ impl Pager {
     ///
     /// If the process has no address space for it.
     pub fn region<T: Pod>(&self, len: usize) -> Result<Region<T>> {
-        Region::new(self, len)
+        Region::new(&self.0, len)
     }
 
     /// Starts to bring `values` into memory, or as much of their start as fits. It never waits,
@@ -201,7 +208,7 @@ pub fn probe() -> Result<()> {
 }
 
 fn refusal(cause: io::Error) -> Error {
-    let mend = match cause.raw_os_error() {
+    let remedy = match cause.raw_os_error() {
         Some(libc::EPERM | libc::EACCES) => {
             "allow the system calls userfaultfd and process_vm_readv in the container's seccomp \
              profile (Docker: --security-opt seccomp=FILE) or the host's security policy"
@@ -214,7 +221,7 @@ fn refusal(cause: io::Error) -> Error {
         _ => return Error::system("set up userfaultfd", cause),
     };
     Error::Config(format!(
-        "this host refuses paging through userfaultfd, {cause}: {mend}"
+        "this host refuses paging through userfaultfd, {cause}: {remedy}"
     ))
 }
 

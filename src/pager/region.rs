@@ -9,25 +9,24 @@ use std::{fmt, io, slice};
 
 use bytemuck::Pod;
 
-use super::Pager;
+use super::command::Command;
 use super::kernel::Mapping;
-use super::link::Command;
+use super::link::Link;
 use crate::{Error, Result};
 
-/// Plain values at a fixed address, paged in and out as they are used. See [`Pager::region`].
+/// Plain values at a fixed address, paged in and out as they are used. See [`Pager::region`](super::Pager::region).
 ///
 /// Dropping it frees its memory and disk space.
 pub struct Region<T> {
     mapping: Arc<Mapping>,
     len: usize,
-    pager: Pager,
+    link: Arc<Link>,
     values: PhantomData<T>,
 }
 
 impl<T: Pod> Region<T> {
-    pub(super) fn new(pager: &Pager, len: usize) -> Result<Self> {
+    pub(super) fn new(link: &Arc<Link>, len: usize) -> Result<Self> {
         const { assert!(align_of::<T>() <= 4096) };
-        let link = &pager.0;
         let bytes = len.checked_mul(size_of::<T>());
         let mapping = bytes
             .and_then(|bytes| bytes.max(1).checked_next_multiple_of(link.chunk_bytes()))
@@ -39,7 +38,7 @@ impl<T: Pod> Region<T> {
         Ok(Self {
             mapping,
             len,
-            pager: pager.clone(),
+            link: Arc::clone(link),
             values: PhantomData,
         })
     }
@@ -74,7 +73,7 @@ impl<T> Drop for Region<T> {
     fn drop(&mut self) {
         let base = self.mapping.addresses().start;
         // This fails only in a forked child, which has nothing to free.
-        let _ = self.pager.0.call(|reply| Command::Close(base, reply));
+        let _ = self.link.call(|reply| Command::Close(base, reply));
     }
 }
 

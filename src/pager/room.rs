@@ -9,7 +9,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use crate::error::Size;
-use crate::memory::PagedPool;
+use crate::handle::PagedPool;
 use crate::{Claim, Error, Pool, Reservation, Result};
 
 /// Blocks that are pinned at once to bring chunks in. One more is pinned to move a chunk out.

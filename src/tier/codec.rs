@@ -5,11 +5,9 @@
 //! front of its own frame and unpacked there from the last chunk to the first, and a read needs no
 //! memory but the frame and a copy of one packed chunk.
 
-use spillring_io::AlignedBuf;
-
 use crate::pages::padded;
 
-const CHUNK_BYTES: usize = 256 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
 const LENGTH_BYTES: usize = size_of::<u32>();
 const ZSTD_LEVEL: i32 = 1;
 
@@ -20,51 +18,44 @@ pub(crate) enum Codec {
     Zstd,
 }
 
-/// CRC-32C, which the processor computes at the speed of memory.
-pub(crate) fn checksum(bytes: &[u8]) -> u32 {
-    crc_fast::crc32_iscsi(bytes)
+/// What a Zstandard context takes at this level and chunk size, rounded up.
+pub(crate) const ZSTD_CONTEXT_BYTES: usize = 320 << 10;
+
+/// The output buffer that packing needs beyond what it has filled, for a block of `len` bytes.
+pub(crate) fn workspace_bytes(len: usize) -> usize {
+    padded(lz4_flex::block::get_maximum_output_size(
+        len.min(CHUNK_BYTES),
+    ))
 }
 
-/// Packs blocks, keeping its buffers from one to the next.
+/// Packs blocks straight into the caller's buffer.
 #[derive(Default)]
 pub(super) struct Packer {
-    /// Only ever grows, so that it is not zeroed again for each block.
-    scratch: Vec<u8>,
-    zstd: Option<zstd::bulk::Compressor<'static>>,
+    pub(super) zstd: Option<zstd::bulk::Compressor<'static>>,
 }
 
 impl Packer {
-    /// The block as whole pages, if they come to at most `limit_bytes`.
-    pub(super) fn pack(
-        &mut self,
-        codec: Codec,
-        block: &[u8],
-        limit_bytes: usize,
-    ) -> Option<AlignedBuf> {
+    /// Packs the block into the front of `output`, and returns the length in whole pages. Returns
+    /// `None` if that saves no page, or `output` runs out.
+    pub(super) fn pack(&mut self, codec: Codec, block: &[u8], output: &mut [u8]) -> Option<usize> {
         let mut lengths = Vec::new();
         let mut end = 0;
         for chunk in block.chunks(CHUNK_BYTES) {
-            let len = self.pack_chunk(codec, chunk, end);
+            let room = lz4_flex::block::get_maximum_output_size(chunk.len());
+            let len = self.pack_chunk(codec, chunk, output.get_mut(end..end + room)?);
             lengths.extend((len as u32).to_le_bytes());
             end += len;
-            if padded(end + lengths.len()) > limit_bytes {
-                return None;
-            }
         }
-        let mut packed = AlignedBuf::zeroed(padded(end + lengths.len()));
-        packed[..end].copy_from_slice(&self.scratch[..end]);
-        let trailer = packed.len() - lengths.len();
-        packed[trailer..].copy_from_slice(&lengths);
-        Some(packed)
+        let packed_bytes = Some(padded(end + lengths.len())).filter(|&len| len < block.len())?;
+        let rest = output.get_mut(end..packed_bytes)?;
+        let (padding, trailer) = rest.split_at_mut(rest.len() - lengths.len());
+        padding.fill(0);
+        trailer.copy_from_slice(&lengths);
+        Some(packed_bytes)
     }
 
-    /// Puts the chunk in the scratch buffer at `start`, and returns its length there.
-    fn pack_chunk(&mut self, codec: Codec, chunk: &[u8], start: usize) -> usize {
-        let end = start + lz4_flex::block::get_maximum_output_size(chunk.len());
-        if self.scratch.len() < end {
-            self.scratch.resize(end, 0);
-        }
-        let output = &mut self.scratch[start..end];
+    /// Puts the chunk at the front of `output`, and returns its length there.
+    fn pack_chunk(&mut self, codec: Codec, chunk: &[u8], output: &mut [u8]) -> usize {
         let len = match codec {
             Codec::Lz4 => lz4_flex::block::compress_into(chunk, output).ok(),
             Codec::Zstd => {
@@ -136,14 +127,22 @@ mod tests {
                     random.fill(chunk);
                 }
             }
-            let packed = packer.pack(codec, &block, block.len() - 4096);
+            let mut frame = vec![0xEE; 2 * block.len()];
+            let packed = packer.pack(codec, &block, &mut frame);
             assert_eq!(packed.is_none(), dense_chunks == 7);
-            if let Some(packed) = packed {
-                let mut frame = vec![0xEE; block.len()];
-                frame[..packed.len()].copy_from_slice(&packed);
-                codec.unpack_in_place(&mut frame, packed.len()).unwrap();
+            if let Some(packed_bytes) = packed {
+                frame.truncate(block.len());
+                codec.unpack_in_place(&mut frame, packed_bytes).unwrap();
                 assert!(frame == block, "{codec:?}, dense chunks {dense_chunks:03b}");
             }
         }
+    }
+
+    #[test]
+    fn a_zstd_context_takes_no_more_than_is_counted_for_it() {
+        let mut packer = Packer::default();
+        packer.pack(Codec::Zstd, &[7; CHUNK_BYTES], &mut [0; 2 * CHUNK_BYTES]);
+        let bytes = packer.zstd.unwrap().context_mut().sizeof();
+        assert!(bytes <= ZSTD_CONTEXT_BYTES, "{bytes}");
     }
 }

@@ -5,9 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use spillring_io::AlignedBuf;
-
-use super::{Codec, Compression, codec::Packer};
+use super::{
+    codec::{Codec, Packer},
+    settings::Compression,
+};
 use crate::pages::PAGE_BYTES;
 
 /// Shrinking by this factor is worth its time on any disk, for the space that it saves.
@@ -16,7 +17,7 @@ const LONGEST_PAUSE_BLOCKS: u32 = 63;
 
 /// Spaces out the tries of [`Compression::Auto`] on one pool's blocks while they do not pay.
 ///
-/// Only the writer thread uses it.
+/// Workers may race on it, which at worst adds or skips a try.
 #[derive(Debug, Default)]
 pub(crate) struct Backoff {
     blocks_to_skip: AtomicU32,
@@ -51,39 +52,46 @@ impl Backoff {
 #[derive(Default)]
 pub(crate) struct Compressor(Packer);
 
+impl Compression {
+    /// The codec to try on a pool's next block of `len` bytes, if any.
+    pub(crate) fn codec_for(self, len: usize, backoff: &Backoff) -> Option<Codec> {
+        match self {
+            _ if len <= PAGE_BYTES => None,
+            Self::None => None,
+            Self::Auto if !backoff.is_due() => None,
+            Self::Auto | Self::Lz4 => Some(Codec::Lz4),
+            Self::Zstd => Some(Codec::Zstd),
+        }
+    }
+}
+
 impl Compressor {
-    /// The block packed into at most `limit_bytes`, or `None` if it should be written as it is.
+    /// Packs the block into the front of `output`, and returns the length there. Returns `None` if
+    /// the block should be written as it is.
     pub(crate) fn compress(
         &mut self,
+        codec: Codec,
         block: &[u8],
-        limit_bytes: usize,
+        output: &mut [u8],
         setting: Compression,
         backoff: &Backoff,
         disk_bytes_per_second: impl FnOnce() -> u64,
-    ) -> Option<(Codec, AlignedBuf)> {
-        let limit_bytes = limit_bytes.min(block.len() - PAGE_BYTES);
-        let codec = match setting {
-            _ if limit_bytes < PAGE_BYTES => return None,
-            Compression::None => return None,
-            Compression::Auto if !backoff.is_due() => return None,
-            Compression::Auto | Compression::Lz4 => Codec::Lz4,
-            Compression::Zstd => Codec::Zstd,
-        };
-        let _span = tracing::debug_span!("compress", bytes = block.len()).entered();
+    ) -> Option<usize> {
         let start = Instant::now();
-        let packed = self.0.pack(codec, block, limit_bytes);
-        if setting == Compression::Auto {
-            let took = start.elapsed();
-            let paid = |packed: &AlignedBuf| {
-                pays(block.len(), packed.len(), took, disk_bytes_per_second())
-            };
-            backoff.record(packed.as_ref().is_some_and(paid));
+        let packed = self.0.pack(codec, block, output);
+        if setting != Compression::Auto {
+            return packed;
         }
-        // Its cost is sunk, but a block that barely shrank is not worth unpacking.
-        let is_kept = |packed: &AlignedBuf| {
-            setting != Compression::Auto || packed.len() * 8 <= block.len() * 7
-        };
-        packed.filter(is_kept).map(|packed| (codec, packed))
+        let took = start.elapsed();
+        let paid = |len| pays(block.len(), len, took, disk_bytes_per_second());
+        backoff.record(packed.is_some_and(paid));
+        // The time is spent already, but a block that barely shrank is not worth unpacking.
+        packed.filter(|len| len * 8 <= block.len() * 7)
+    }
+
+    /// Whether it holds a Zstandard context.
+    pub(crate) fn has_context(&self) -> bool {
+        self.0.zstd.is_some()
     }
 }
 

@@ -7,29 +7,35 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use parking_lot::Mutex;
 use rustix::fs::Access;
-use spillring_io::{Device, Direction, File, Request, Scheduler};
+use spillring_io::{BackendStatus, Device, Direction, File, Request, Scheduler};
 
-use super::{Extent, Placed, Tier, TierId};
-use crate::{Error, IoBackend, IoStats, Result};
+use super::{
+    extent::Extent,
+    placement::{Placed, TierId},
+    settings::Tier,
+};
+use crate::error::{Error, Result};
 
 /// Every folder's file, in the order of the tiers.
 pub(crate) struct Files {
     files: Vec<File>,
+    can_punch_holes: Vec<bool>,
     /// The devices of each tier's folders.
     devices: Vec<Vec<Device>>,
-    scheduler: Scheduler,
+    pub(crate) backend: BackendStatus,
+    /// `None` once the runtime is shut down.
+    scheduler: Mutex<Option<Scheduler>>,
 }
 
 impl Files {
-    pub(crate) fn open(tiers: &[Tier], backend: IoBackend) -> Result<Self> {
-        let scheduler =
-            Scheduler::new(backend).map_err(|cause| Error::Config(cause.to_string()))?;
+    pub(super) fn open(tiers: &[Tier], scheduler: Scheduler) -> Result<Self> {
         let mut queues = Queues {
             scheduler: &scheduler,
             known: Vec::new(),
         };
-        let (mut files, mut devices) = (Vec::new(), Vec::new());
+        let (mut files, mut devices) = (Vec::<File>::new(), Vec::new());
         for tier in tiers {
             let opened = tier.folders().map(|folder| {
                 queues.open(tier, folder).map_err(|cause| {
@@ -44,10 +50,22 @@ impl Files {
             devices.push(tier_devices);
         }
         Ok(Self {
+            can_punch_holes: files.iter().map(File::can_punch_holes).collect(),
             files,
             devices,
-            scheduler,
+            backend: scheduler.backend().clone(),
+            scheduler: Mutex::new(Some(scheduler)),
         })
+    }
+
+    pub(super) fn can_punch_holes(&self, folder: usize) -> bool {
+        self.can_punch_holes[folder]
+    }
+
+    /// Ends the IO threads, once the devices have finished what they hold.
+    pub(crate) fn stop(&self) {
+        let scheduler = self.scheduler.lock().take();
+        drop(scheduler);
     }
 
     pub(crate) fn read<B: AsMut<[u8]>>(&self, extent: Extent, buffer: B) -> Request<B> {
@@ -59,11 +77,7 @@ impl Files {
     }
 
     /// Takes from the file system the space that a placement grew into. It blocks.
-    pub(crate) fn prepare(&self, placed: &Placed) {
-        placed
-            .fragments
-            .iter()
-            .for_each(|&fragment| self.punch(fragment));
+    pub(super) fn prepare(&self, placed: &Placed) {
         let growth = &placed.growth;
         // This only makes the writes faster. If space is short, they will say so themselves.
         let _ =
@@ -71,9 +85,15 @@ impl Files {
     }
 
     /// Returns unused space to the file system. It blocks.
-    pub(crate) fn punch(&self, extent: Extent) {
+    ///
+    /// In a file without holes, space is unused only when all of it is.
+    pub(super) fn punch(&self, extent: Extent) {
+        let file = &self.files[extent.folder()];
         // If it fails, the space is still reused, and is freed with the file.
-        let _ = self.files[extent.folder()].punch_hole(extent.offset(), extent.bytes());
+        let _ = match self.can_punch_holes(extent.folder()) {
+            true => file.punch_hole(extent.offset(), extent.bytes()),
+            false => file.clear(),
+        };
     }
 
     /// The bytes that `tier` can write in a second, as measured so far.
@@ -88,13 +108,15 @@ impl Files {
         self.devices[tier.0].iter().map(bandwidth).sum()
     }
 
-    pub(crate) fn stats(&self) -> IoStats {
-        let status = self.scheduler.backend();
-        IoStats {
-            backend: status.running().name().into(),
-            fallback_reason: status.fallback_reason().map(str::to_owned),
-            ..IoStats::default()
+    /// Each device once, in the order of the tiers.
+    pub(crate) fn devices(&self) -> Vec<&Device> {
+        let mut distinct = Vec::new();
+        for device in self.devices.iter().flatten() {
+            if !distinct.contains(&device) {
+                distinct.push(device);
+            }
         }
+        distinct
     }
 }
 
@@ -148,16 +170,17 @@ pub(crate) fn temporary_folder() -> PathBuf {
     let mut usable = usual.into_iter().flatten();
     usable
         .find(|folder| is_writable_disk(folder))
-        .unwrap_or_else(|| {
-            tracing::warn!("no temporary folder is on a disk, so spilling will take memory");
-            env::temp_dir()
-        })
+        .unwrap_or_else(env::temp_dir)
 }
 
 fn is_writable_disk(folder: &Path) -> bool {
+    let is_writable = rustix::fs::access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok();
+    is_writable && !is_in_memory(folder)
+}
+
+/// Whether the folder's files are held in memory, so that spilling to it frees none.
+pub(super) fn is_in_memory(folder: &Path) -> bool {
     const TMPFS: u32 = 0x0102_1994;
     const RAMFS: u32 = 0x8584_58f6;
-    let on_disk =
-        rustix::fs::statfs(folder).is_ok_and(|fs| ![TMPFS, RAMFS].contains(&(fs.f_type as u32)));
-    on_disk && rustix::fs::access(folder, Access::WRITE_OK | Access::EXEC_OK).is_ok()
+    rustix::fs::statfs(folder).is_ok_and(|fs| [TMPFS, RAMFS].contains(&(fs.f_type as u32)))
 }

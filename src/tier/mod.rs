@@ -2,13 +2,19 @@
 
 mod codec;
 mod compress;
+mod extent;
 mod files;
 mod placement;
+mod seal;
 mod settings;
 mod space;
+mod storage;
 
-pub(crate) use codec::{Codec, checksum};
+pub(crate) use codec::{Codec, ZSTD_CONTEXT_BYTES, workspace_bytes};
 pub(crate) use compress::{Backoff, Compressor};
-pub(crate) use files::{Files, temporary_folder};
-pub(crate) use placement::{Extent, MAX_FOLDERS, Placed, Stored, TierId, Tiers};
+pub(crate) use extent::{Extent, Stored};
+pub(crate) use files::temporary_folder;
+pub(crate) use placement::{MAX_FOLDERS, TierId};
+pub(crate) use seal::{Digest, Seal};
 pub use settings::{Compression, Tier};
+pub(crate) use storage::Storage;

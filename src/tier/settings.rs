@@ -5,9 +5,7 @@ use std::{
     time::Duration,
 };
 
-use spillring_io::{CostModel, Device, DeviceOptions, VolumeOptions};
-
-use crate::TierKind;
+use spillring_io::{CostModel, Device, DeviceKind as TierKind, DeviceOptions, VolumeOptions};
 
 /// How a tier's blocks are compressed. A block that does not shrink is stored as it is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -188,7 +186,7 @@ impl Tier {
         self.compression
     }
 
-    pub(super) fn device(&self) -> Option<&Device> {
+    pub(crate) fn device(&self) -> Option<&Device> {
         self.device.as_ref()
     }
 

@@ -19,6 +19,8 @@ const LARGEST_GROWTH_BYTES: u64 = 64 << 20;
 #[derive(Debug)]
 pub(super) struct Space {
     capacity_bytes: u64,
+    /// Without holes, space returns to the file system only when the whole file is free.
+    can_punch_holes: bool,
     backed: RangeSet,
     holes: RangeSet,
     /// Free runs in which a write found the disk full. While there are any, the file does not grow.
@@ -33,11 +35,12 @@ pub(super) struct Space {
 }
 
 impl Space {
-    pub(super) fn new(capacity_bytes: u64) -> Self {
+    pub(super) fn new(capacity_bytes: u64, can_punch_holes: bool) -> Self {
         let mut holes = RangeSet::default();
         holes.insert(0..LARGEST_FILE_BYTES);
         Self {
             capacity_bytes: capacity_bytes.min(LARGEST_FILE_BYTES) & !(PAGE_BYTES as u64 - 1),
+            can_punch_holes,
             backed: RangeSet::default(),
             holes,
             refused: RangeSet::default(),
@@ -130,11 +133,6 @@ impl Space {
         }
     }
 
-    /// Whether `take_surplus` may find something, now or once the file is quiet.
-    pub(super) fn has_surplus(&self) -> bool {
-        self.has_run_of(self.shortest_surplus())
-    }
-
     fn has_run_of(&self, len: u64) -> bool {
         let is_long = |run: Range<u64>| run.end - run.start >= len;
         self.backed.longest().is_some_and(is_long)
@@ -147,7 +145,11 @@ impl Space {
         if self.used_bytes == 0 {
             self.forgive();
         }
-        let shortest = match std::mem::take(&mut self.is_busy) {
+        let was_busy = std::mem::take(&mut self.is_busy);
+        if !self.can_punch_holes && (was_busy || self.used_bytes > 0) {
+            return Vec::new();
+        }
+        let shortest = match was_busy {
             true => SHORTEST_BUSY_SURPLUS_BYTES,
             false => self.shortest_surplus(),
         };
@@ -174,7 +176,8 @@ impl Space {
     /// Gives up the backed runs if they are all too short for `len` and stand in the way of growth.
     pub(super) fn take_fragments(&mut self, len: u64) -> Vec<Range<u64>> {
         let mut fragments = Vec::new();
-        if self.used_bytes + len <= self.capacity_bytes && self.refused.total() == 0 {
+        let fits = self.used_bytes + len <= self.capacity_bytes;
+        if fits && self.can_punch_holes && self.refused.total() == 0 {
             while self.capacity_bytes - self.file_bytes() < len {
                 let run = self
                     .backed
@@ -194,7 +197,7 @@ mod tests {
 
     #[test]
     fn consecutive_allocations_are_adjacent_across_growth() {
-        let mut space = Space::new(u64::MAX);
+        let mut space = Space::new(u64::MAX, true);
         let mut end = 0;
         for pages in (1..60).cycle().take(2000) {
             let (range, _) = space.allocate(pages * 4096).unwrap();
@@ -205,7 +208,7 @@ mod tests {
 
     #[test]
     fn freed_space_is_reused_and_then_returned() {
-        let mut space = Space::new(8 << 20);
+        let mut space = Space::new(8 << 20, true);
         for _ in 0..3 {
             let ranges: Vec<_> = std::iter::from_fn(|| space.allocate(64 << 10)).collect();
             assert_eq!((ranges.len(), space.file_bytes()), (128, 8 << 20));
@@ -218,6 +221,27 @@ mod tests {
             "space stays while it is being written"
         );
         assert!(!space.take_surplus().is_empty());
+        assert_eq!(space.file_bytes(), 0);
+    }
+
+    #[test]
+    fn without_holes_no_offset_passes_the_capacity() {
+        let mut space = Space::new(8 << 20, false);
+        let mut kept = Vec::new();
+        for len in [64 << 10, 128 << 10, 256 << 10, 2 << 20] {
+            space.take_fragments(len);
+            let ranges: Vec<_> = std::iter::from_fn(|| space.allocate(len)).collect();
+            assert!(ranges.iter().all(|(range, _)| range.end <= 8 << 20));
+            for (index, (range, _)) in ranges.into_iter().enumerate() {
+                match index % 64 {
+                    0 => kept.push(range),
+                    _ => space.release(range),
+                }
+            }
+            assert!((0..2).all(|_| space.take_surplus().is_empty()));
+        }
+        kept.into_iter().for_each(|range| space.release(range));
+        (0..2).for_each(|_| drop(space.take_surplus()));
         assert_eq!(space.file_bytes(), 0);
     }
 }

@@ -155,3 +155,38 @@ fn a_stream_that_broke_off_does_not_end_as_if_complete() {
     assert!(error.to_string().contains("is full"), "{error}");
     assert!(read == vec![7; written]);
 }
+
+#[test]
+fn a_follower_learns_that_the_writer_aborted_panicked_or_was_cancelled() {
+    let rig = Rig::new(MIB);
+    let ends: [(fn(ByteStream, &spillring::Pool), &str); 3] = [
+        (
+            |stream, _| stream.abort("no more input"),
+            "aborted: no more input",
+        ),
+        (
+            |stream, _| drop(thread::spawn(move || panic!("with {stream:?}")).join()),
+            "its writer panicked",
+        ),
+        (
+            |stream, pool| {
+                pool.cancel();
+                std::mem::forget(stream)
+            },
+            "cancelled",
+        ),
+    ];
+    for (end, reason) in ends {
+        let pool = rig.pool(0);
+        let stream = ByteStream::new(&pool);
+        stream.append(b"half").unwrap();
+        let mut follower = stream.follow();
+        assert_eq!(block_on(follower.next()).unwrap().unwrap(), &b"half"[..]);
+        let (error, ()) = block_on(futures::future::join(
+            futures::stream::FuturesUnordered::from_iter([follower.next()]).next(),
+            async { end(stream, &pool) },
+        ));
+        let message = error.unwrap().unwrap().unwrap_err().to_string();
+        assert!(message.contains(reason), "{message}");
+    }
+}

@@ -3,7 +3,8 @@ use std::time::Duration;
 use std::{env, fs};
 
 use spillring::{
-    Compression, CostModel, Error, IoBackend, Runtime, RuntimeBuilder, Tier, TierKind, parse_size,
+    Compression, CostModel, Error, IoBackend, Runtime, RuntimeBuilder, Tenant, Tier, TierKind,
+    parse_size,
 };
 use spillring_io::Direction;
 
@@ -65,6 +66,16 @@ fn every_key_reaches_its_setting() {
         .with_separate_queue(true);
     let expected = Runtime::builder()
         .with_memory_limit(8 << 30)
+        .with_workers(4)
+        .with_short_slices(true)
+        .with_encryption(true)
+        .with_zeroing(true)
+        .with_tenant(
+            Tenant::named("dashboards")
+                .with_priority(8)
+                .with_memory_cap(512 << 20),
+        )
+        .with_tenant(Tenant::named("default").with_spill_quota(100_000_000_000))
         .with_tier(nvme)
         .with_tier(archive);
     assert_same(
@@ -146,7 +157,7 @@ fn paths_start_from_the_file_the_home_folder_or_a_variable() {
 }
 
 #[test]
-fn a_mistake_gets_its_line_and_a_mend() {
+fn a_mistake_gets_its_line_and_how_to_fix_it() {
     let mistakes = [
         ("[memory]\r\nlimt = '1GB'", 2, "did you mean \"limit\"?"),
         ("\n[[tiers]]\npath = '/a'", 2, "did you mean \"tier\"?"),
@@ -163,6 +174,20 @@ fn a_mistake_gets_its_line_and_a_mend() {
         ("[memory]\nlimit = -1", 2, "negative"),
         ("[memory]\nlimit = ['1GB']", 2, "found array"),
         ("[memory]\nlimit = '1G'\nLimit = '2G'", 3, "given twice"),
+        ("[io]\nworkers = 1_000_000", 2, "at most 16"),
+        ("[io]\nthreads = 4", 2, "did you mean \"workers\"?"),
+        ("[[tenant]]\npriority = 2", 1, "missing field `name`"),
+        ("[[tenant]]\nname = 'a'\npriority = 0", 3, "zero"),
+        (
+            "[[tenant]]\nname = 'a'\n[[tenant]]\nname = 'a'",
+            4,
+            "its own",
+        ),
+        (
+            &"[[tier]]\npath = '/a'\n".repeat(20_000),
+            514,
+            "the limit is 256",
+        ),
         ("[io]\nbackend = 'thread'", 2, "did you mean \"threads\"?"),
         ("\n\n[[tier]]\nname = 'a'", 3, "add path ="),
         (
@@ -187,9 +212,9 @@ fn a_mistake_gets_its_line_and_a_mend() {
             "its own",
         ),
     ];
-    for (text, line, mend) in mistakes {
+    for (text, line, fix) in mistakes {
         let message = load(text).unwrap_err();
-        let is_helpful = message.contains(&format!("line {line}:")) && message.contains(mend);
+        let is_helpful = message.contains(&format!("line {line}:")) && message.contains(fix);
         assert!(is_helpful, "{text:?} gave: {message}");
     }
 }

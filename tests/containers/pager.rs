@@ -19,6 +19,10 @@ pub fn pager_on(rig: &Rig) -> Option<Pager> {
     let started = Pager::with_chunk_bytes(rig.pool(16 * CHUNK), CHUNK);
     if let Err(refusal) = pager::probe() {
         assert_eq!(started.unwrap_err().to_string(), refusal.to_string());
+        assert!(
+            std::env::var("CI").as_deref() != Ok("true"),
+            "CI must allow userfaultfd: {refusal}"
+        );
         eprintln!("skipped: {refusal}");
         return None;
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use spillring::{Block, IoBackend, Pool, Runtime, RuntimeBuilder, Share, Stats, Tier, TierKind};
-use spillring_io::{DeviceOptions, Scheduler, SimulatedDisk, Simulation};
+use spillring_io::{DeviceOptions, Pace, Scheduler, SimulatedDisk, Simulation};
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
@@ -102,9 +102,16 @@ impl Hardware {
     }
 
     pub fn tier(&self, name: &str, kind: TierKind) -> (Tier, SimulatedDisk) {
+        self.paced_tier(name, kind, Pace::default())
+    }
+
+    pub fn paced_tier(&self, name: &str, kind: TierKind, pace: Pace) -> (Tier, SimulatedDisk) {
         let disk = self
             .0
-            .add_simulated_device(DeviceOptions::new(name, kind), Simulation::new(1))
+            .add_simulated_device(
+                DeviceOptions::new(name, kind),
+                Simulation::new(1).with_pace(pace),
+            )
             .unwrap();
         (
             Tier::new(name, format!("/mnt/{name}")).with_device(disk.device().clone()),

@@ -5,5 +5,6 @@ mod eviction;
 mod fixture;
 mod pools;
 mod process;
+mod tenants;
 mod tiers;
 mod within_tokio_uring;

@@ -238,10 +238,9 @@ fn the_records_of_many_blocks_are_charged_but_fail_nobody() {
     let pool = pool(&runtime, runtime.admissible_bytes());
     let blocks = fill(&pool, 3000, 8);
     runtime.reclaim_blocking(MIB);
-    assert_eq!(
-        runtime.stats().memory.used_bytes,
-        runtime.admissible_bytes() / 2
-    );
+    let memory = runtime.stats().memory;
+    assert_eq!(memory.used_bytes, 16 * KIB, "a sixteenth, in whole pages");
+    assert!(memory.record_file_bytes > 300 * KIB);
     drop(pool.allocate_blocking(runtime.admissible_bytes()).unwrap());
     check_all(&blocks);
     assert!(runtime.stats().memory.peak_bytes <= 256 * KIB);

@@ -7,6 +7,10 @@ use crate::fixture::{KIB, MIB, builder, noise};
 #[test]
 fn blocks_spill_and_return_from_inside_tokio_uring_start() {
     if let Err(refusal) = spillring_io::probe_ring() {
+        assert!(
+            std::env::var("CI").as_deref() != Ok("true"),
+            "CI must allow rings: {refusal}"
+        );
         return eprintln!("skipped: {refusal}");
     }
     let own_ring = cfg!(feature = "tokio-uring").then_some(IoBackend::TokioUring);

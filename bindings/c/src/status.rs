@@ -73,10 +73,10 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error {
             Error::Cancelled => Status::Cancelled,
-            Error::Config(_) => Status::Config,
+            Error::Config(_) | Error::Forked => Status::Config,
             Error::LimitTooSmall { .. } => Status::LimitTooSmall,
-            Error::OutOfMemory { .. } => Status::OutOfMemory,
-            Error::TierFull { .. } => Status::TierFull,
+            Error::OutOfMemory { .. } | Error::CapExceeded { .. } => Status::OutOfMemory,
+            Error::TierFull { .. } | Error::QuotaExceeded { .. } => Status::TierFull,
             Error::Io(_) => Status::Io,
             Error::Corrupt { .. } => Status::Corrupt,
             Error::System { .. } => Status::System,

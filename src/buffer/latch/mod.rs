@@ -1,10 +1,10 @@
 //! The one word that decides, without a lock, who may touch a block's bytes.
 //!
-//! 1. Pins are taken without the manager's lock only while the latch is *open*. It is opened and
+//! 1. Pins are taken without the shard's lock only while the latch is *open*. It is opened and
 //!    closed under that lock, and closed only while there are no pins.
 //! 2. A writer is the only pin, and the latch stays closed while it holds it.
 //! 3. The first pin pays for the block before it counts, and the last is refunded after it stops.
-//! 4. Once the manager *watches* the latch, the last unpin reports to it.
+//! 4. Once the shard *watches* the latch, the last unpin reports to it.
 
 #[cfg(test)]
 mod model;
@@ -18,7 +18,7 @@ const PINS: u64 = (1 << 28) - 1;
 const OPEN: u64 = 1 << 28;
 const WRITER: u64 = 1 << 29;
 const WATCHED: u64 = 1 << 30;
-/// Pinned since the manager last looked.
+/// Pinned since the shard last looked.
 const TOUCHED: u64 = 1 << 31;
 /// The upper half is the time of the latest pin.
 const TIME_SHIFT: u32 = 32;
@@ -32,31 +32,31 @@ pub(crate) enum Access {
 
 /// How a pin is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Entry {
-    /// For reading, without the manager's lock.
+pub(crate) enum Entry {
+    /// For reading, without the shard's lock.
     Unlocked,
-    /// Under the manager's lock, wherever the bytes are.
+    /// Under the shard's lock, wherever the bytes are.
     Locked(Access),
 }
 
 /// How an attempt to pin ended. A payment that turned out to be needless must be refunded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Attempt {
+pub(crate) enum Attempt {
     First,
     Joined { paid: bool },
     Refused { paid: bool },
 }
 
-/// What the manager sees when it looks at a latch.
+/// What the shard sees when it looks at a latch.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Sighting {
-    pub(super) pinned: bool,
-    pub(super) touched: bool,
+pub(crate) struct LatchSnapshot {
+    pub(crate) pinned: bool,
+    pub(crate) touched: bool,
 }
 
 /// What an unpin leaves for its caller to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Release {
+pub(crate) enum Release {
     /// Other pins remain.
     Nothing,
     Refund,
@@ -64,7 +64,7 @@ pub(super) enum Release {
 }
 
 /// The atomic under a latch. A model checker puts its own in its place.
-pub(super) trait Word: From<u64> {
+pub(crate) trait Word: From<u64> {
     fn get(&self) -> u64;
     fn replace_if(&self, old: u64, new: u64) -> Result<u64, u64>;
     fn decrement(&self) -> u64;
@@ -88,25 +88,25 @@ impl Word for AtomicU64 {
 }
 
 #[derive(Debug)]
-pub(super) struct Latch<W = AtomicU64>(W);
+pub(crate) struct Latch<W = AtomicU64>(W);
 
 impl<W: Word> Latch<W> {
     /// The latch of a new block, which its writer holds.
-    pub(super) fn held_by_writer(now: u32) -> Self {
+    pub(crate) fn held_by_writer(now: u32) -> Self {
         Self(W::from(1 | WRITER | WATCHED | u64::from(now) << TIME_SHIFT))
     }
 
-    pub(super) fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         self.0.get() & OPEN != 0
     }
 
-    pub(super) fn last_pin_time(&self) -> u32 {
+    pub(crate) fn last_pin_time(&self) -> u32 {
         (self.0.get() >> TIME_SHIFT) as u32
     }
 
     /// Adds a pin, unless the latch refuses this kind of entry or `pay` fails.
     #[inline]
-    pub(super) fn pin(&self, entry: Entry, now: u32, mut pay: impl FnMut() -> bool) -> Attempt {
+    pub(crate) fn pin(&self, entry: Entry, now: u32, mut pay: impl FnMut() -> bool) -> Attempt {
         let mut word = self.0.get();
         let mut paid = false;
         loop {
@@ -136,7 +136,7 @@ impl<W: Word> Latch<W> {
     }
 
     #[inline]
-    pub(super) fn unpin_reader(&self) -> Release {
+    pub(crate) fn unpin_reader(&self) -> Release {
         match self.0.decrement() & (PINS | WATCHED) {
             1 => Release::Refund,
             word if word == WATCHED | 1 => Release::ReportAndRefund,
@@ -145,12 +145,12 @@ impl<W: Word> Latch<W> {
     }
 
     /// Leaves the latch closed and watched.
-    pub(super) fn unpin_writer(&self) {
+    pub(crate) fn unpin_writer(&self) {
         self.change(|word| (word - 1) & !WRITER);
     }
 
     /// Lets readers in, unless a writer holds the latch.
-    pub(super) fn open(&self) {
+    pub(crate) fn open(&self) {
         self.change(|word| {
             if word & WRITER == 0 {
                 word | OPEN
@@ -161,22 +161,22 @@ impl<W: Word> Latch<W> {
     }
 
     /// Shuts readers out, unless the block is pinned or has been since the last look.
-    pub(super) fn close(&self) -> bool {
+    pub(crate) fn close(&self) -> bool {
         let idle = |word| word & (PINS | TOUCHED) == 0;
         idle(self.change(|word| if idle(word) { word & !OPEN } else { word }))
     }
 
     /// Looks, without forgetting a touch.
-    pub(super) fn peek(&self) -> Sighting {
-        sighting(self.0.get())
+    pub(crate) fn peek(&self) -> LatchSnapshot {
+        snapshot(self.0.get())
     }
 
     /// Looks, forgets the touch, and has the next last unpin reported.
-    pub(super) fn watch(&self) -> Sighting {
-        sighting(self.change(|word| word & !TOUCHED | WATCHED))
+    pub(crate) fn watch(&self) -> LatchSnapshot {
+        snapshot(self.change(|word| word & !TOUCHED | WATCHED))
     }
 
-    pub(super) fn unwatch(&self) {
+    pub(crate) fn unwatch(&self) {
         self.change(|word| word & !WATCHED);
     }
 
@@ -190,8 +190,8 @@ impl<W: Word> Latch<W> {
     }
 }
 
-fn sighting(word: u64) -> Sighting {
-    Sighting {
+fn snapshot(word: u64) -> LatchSnapshot {
+    LatchSnapshot {
         pinned: word & PINS != 0,
         touched: word & TOUCHED != 0,
     }

@@ -1,6 +1,6 @@
 //! Checks every interleaving of pins, writes, eviction and loading on one block, with loom.
 //!
-//! The latch is the real one. Around it is the least of the manager that drives it the same way.
+//! The latch is the real one. Around it is the least of the shard that drives it the same way.
 //! Loom reports any access to the bytes that the latch has not ordered.
 
 use loom::{

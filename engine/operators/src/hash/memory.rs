@@ -1,6 +1,6 @@
 //! Accounts for a hash table or a buffer that lives on the heap.
 
-use spillring::{Claim, Pool, Reservation};
+use spillring::{Error, Pool, Reservation};
 
 use crate::Result;
 
@@ -9,60 +9,56 @@ const STEP_BYTES: usize = 64 << 10;
 /// The same within the floor, which may be shared by many small reservations.
 const SMALL_STEP_BYTES: usize = 4 << 10;
 
-/// A reservation that grows past its owner's part of the pool's minimum only under claims, so
-/// that the rest of the minimum stays free for pins.
+/// Heap memory that takes only its owner's part of the pool's minimum, and the rest above the
+/// minimum, which so stays free for pins.
 #[derive(Debug)]
 pub(crate) struct WorkingMemory {
-    pool: Pool,
-    /// The part of the pool's minimum that belongs to this reservation.
+    /// The part of the pool's minimum that belongs to this memory.
     floor_bytes: usize,
-    reservation: Reservation,
-    claims: Vec<Claim>,
-    claimed_bytes: usize,
+    within_floor: Reservation,
+    above_floor: Reservation,
 }
 
 impl WorkingMemory {
     pub fn new(pool: &Pool, floor_bytes: usize) -> Self {
         Self {
-            pool: pool.clone(),
             floor_bytes,
-            reservation: pool.empty_reservation(),
-            claims: Vec::new(),
-            claimed_bytes: 0,
+            within_floor: pool.empty_reservation(),
+            above_floor: pool.reservation_above_minimum(),
         }
     }
 
     /// Changes the size if the pool can spare that much, waiting only for blocks to be evicted.
     pub fn try_resize(&mut self, bytes: usize) -> Result<bool> {
-        let bytes = self.rounded(bytes);
-        let missing_bytes = bytes.saturating_sub(self.floor_bytes + self.claimed_bytes);
-        if missing_bytes > 0 {
-            let claim = self.pool.claim(missing_bytes);
-            if claim.bytes() < missing_bytes {
-                return Ok(false);
-            }
-            self.claimed_bytes += missing_bytes;
-            self.claims.push(claim);
+        let (within, above) = self.split(self.rounded(bytes));
+        let old_above = self.above_floor.bytes();
+        let resized = self.above_floor.resize_blocking(above).and_then(|()| {
+            let resized = self.within_floor.resize_blocking(within);
+            resized.inspect_err(|_| self.above_floor.force_resize(old_above))
+        });
+        match resized {
+            Err(
+                Error::OverShare { .. } | Error::OutOfMemory { .. } | Error::CapExceeded { .. },
+            ) => Ok(false),
+            outcome => Ok(outcome.map(|()| true)?),
         }
-        match self.reservation.resize_blocking(bytes) {
-            Err(spillring::Error::OutOfMemory { .. }) => return Ok(false),
-            outcome => outcome?,
-        }
-        while let Some(claim) = self
-            .claims
-            .pop_if(|last| self.floor_bytes + self.claimed_bytes - last.bytes() >= bytes)
-        {
-            self.claimed_bytes -= claim.bytes();
-        }
-        Ok(true)
     }
 
     /// Changes the size to cover memory that its owner cannot do without, as a debt if need be.
     pub fn resize(&mut self, bytes: usize) -> Result<()> {
         if !self.try_resize(bytes)? {
-            self.reservation.force_resize(bytes);
+            let (within, above) = self.split(bytes);
+            self.within_floor.force_resize(within);
+            self.above_floor.force_resize(above);
         }
         Ok(())
+    }
+
+    fn split(&self, bytes: usize) -> (usize, usize) {
+        (
+            bytes.min(self.floor_bytes),
+            bytes.saturating_sub(self.floor_bytes),
+        )
     }
 
     /// Takes `bytes` or, failing that, as many as it can. Returns how many its owner may use.

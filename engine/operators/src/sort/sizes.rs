@@ -1,13 +1,13 @@
 //! How large the sort makes its runs, pages and slices, given its share of memory.
 
-use spillring::Pool;
+use spillring::{Block, Pool};
 
 use super::run::Run;
 
 /// A pinned block counts as its length rounded up to this.
-pub(super) const FRAME_BYTES: usize = 4096;
+pub(super) const FRAME_BYTES: usize = Block::UNIT_BYTES;
 /// What the runtime charges for a block, even one on disk.
-const RECORD_BYTES: usize = 128;
+const RECORD_BYTES: usize = Block::RECORD_BYTES;
 /// What one thread needs to make progress: a page being filled, one being read with its scratch
 /// words, and one being written.
 pub(super) const THREAD_BYTES: usize = 1 << 20;

@@ -1,0 +1,57 @@
+//! Keeps the C allocator from holding on to memory that the budget counts as free.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// Buffers of this size or more are mapped on their own, and so return to the system when freed.
+const MMAP_THRESHOLD_BYTES: usize = 1 << 20;
+/// Many queries at once interleave their buffers and fragment the heap. A lower threshold prevents
+/// that, at the price of page faults, so it applies only while there are many.
+const CROWDED_MMAP_THRESHOLD_BYTES: usize = 64 << 10;
+/// The lower threshold starts at the first number of queries, and ends below the second.
+const CROWDED_QUERIES: (usize, usize) = (8, 4);
+
+/// Zero until [`tune_allocator`] is called.
+static THRESHOLD_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// Makes the process's resident memory follow its live heap closely. Call it first in `main`: the
+/// bound on resident memory depends on it.
+///
+/// By default glibc gives each thread an arena of its own, and once a large buffer has been freed
+/// it keeps up to 64 MiB of free memory in each. A reservation that was given back then still
+/// counts in the RSS. This uses one arena, keeps at most 4 MiB free at the top of the heap, and
+/// returns buffers of 1 MiB or more as they are freed, or of 64 KiB or more while a runtime has
+/// eight or more queries. It affects the whole process, so the runtime never calls it by itself.
+/// With another C library it does nothing.
+pub fn tune_allocator() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `mallopt` takes no pointer, and sets these parameters under the allocator's lock.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+    }
+    set_threshold(MMAP_THRESHOLD_BYTES);
+}
+
+/// Adapts a tuned allocator to the number of queries that are running or queued.
+pub(crate) fn adapt_to(queries: usize) {
+    match THRESHOLD_BYTES.load(Relaxed) {
+        MMAP_THRESHOLD_BYTES if queries >= CROWDED_QUERIES.0 => {
+            set_threshold(CROWDED_MMAP_THRESHOLD_BYTES);
+        }
+        CROWDED_MMAP_THRESHOLD_BYTES if queries < CROWDED_QUERIES.1 => {
+            set_threshold(MMAP_THRESHOLD_BYTES);
+        }
+        _ => {}
+    }
+}
+
+fn set_threshold(bytes: usize) {
+    THRESHOLD_BYTES.store(bytes, Relaxed);
+    #[cfg(target_env = "gnu")]
+    // SAFETY: as in `tune_allocator`.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, bytes as libc::c_int);
+    }
+}

@@ -1,0 +1,147 @@
+//! The part of the headroom in which blocks are compressed or encrypted on their way to disk.
+//!
+//! A worker takes a [`Permit`] for a fixed part of it before it takes any victims, so encoding never
+//! waits for memory. The permit then shrinks to what the batch used, and ends with its writes.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::SeqCst},
+};
+
+use crate::{
+    arena::{CentralCache, Frame, PendingAdvice, Terms},
+    buffer::Manager,
+    error::Result,
+    pages::{PAGE_BYTES, padded},
+    sync::Work,
+    tier::workspace_bytes,
+};
+
+/// Enough for any batch of small blocks, and small enough for every worker to have one.
+const LARGEST_PERMIT_BYTES: usize = 512 << 10;
+
+pub(super) struct Staging {
+    manager: Arc<Manager>,
+    frames: CentralCache,
+    permitted_bytes: AtomicUsize,
+}
+
+impl Staging {
+    pub(super) fn new(manager: &Arc<Manager>) -> Self {
+        Self {
+            manager: Arc::clone(manager),
+            frames: CentralCache::new(0, &manager.timer),
+            permitted_bytes: 0.into(),
+        }
+    }
+
+    /// Where blocks migrate, their buffers have the other half of the headroom.
+    fn capacity_bytes(&self) -> usize {
+        let headroom = self.manager.ledger.budget().headroom_bytes();
+        let bytes = headroom >> u32::from(self.manager.migrates());
+        (bytes / PAGE_BYTES).max(1) * PAGE_BYTES
+    }
+
+    /// What it takes to pack blocks of `len` bytes, into at most a quarter of the area.
+    fn packing_bytes(&self, len: usize) -> usize {
+        let capacity = self.capacity_bytes();
+        (padded(len.min(capacity / 4)) + workspace_bytes(len)).min(capacity)
+    }
+
+    fn try_take(&self, bytes: usize) -> Option<()> {
+        let capacity = self.capacity_bytes();
+        let add = |sum: usize| Some(sum + bytes).filter(|&sum| sum <= capacity);
+        self.permitted_bytes
+            .fetch_update(SeqCst, SeqCst, add)
+            .ok()
+            .map(drop)
+    }
+
+    /// `None` if the area is in use.
+    pub(super) fn try_permit(self: &Arc<Self>) -> Option<Permit> {
+        let bytes = self.packing_bytes(LARGEST_PERMIT_BYTES);
+        self.try_take(bytes)?;
+        Some(Permit {
+            staging: Arc::clone(self),
+            bytes,
+            frame: None,
+        })
+    }
+
+    /// Returns the unused pages to the operating system.
+    pub(super) fn trim(&self) {
+        self.frames.trim_to(0);
+    }
+}
+
+/// Permission to use `bytes` of the staging area, and the frame once it is needed.
+pub(super) struct Permit {
+    staging: Arc<Staging>,
+    bytes: usize,
+    frame: Option<Frame>,
+}
+
+impl Permit {
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Grows to pack a large block of `len` bytes, if the area has room.
+    pub(super) fn grow_to_pack(&mut self, len: usize) {
+        let growth = self.staging.packing_bytes(len).saturating_sub(self.bytes);
+        if growth > 0 && self.frame.is_none() && self.staging.try_take(growth).is_some() {
+            self.bytes += growth;
+        }
+    }
+
+    /// Grows to `bytes` past the headroom, for a large block that must be encrypted all the same.
+    /// No other permit is given until this one ends.
+    pub(super) fn overdraw(&mut self, bytes: usize) {
+        if bytes > self.bytes && self.frame.is_none() {
+            self.staging
+                .permitted_bytes
+                .fetch_add(bytes - self.bytes, SeqCst);
+            self.bytes = bytes;
+        }
+    }
+
+    pub(super) fn buffer(&mut self) -> Result<&mut [u8]> {
+        if self.frame.is_none() {
+            let (frames, mut advice) = (&self.staging.frames, PendingAdvice::default());
+            frames.set_capacity(self.staging.capacity_bytes());
+            let frame = frames.take_frame(self.bytes, 0, Terms::UpTo(usize::MAX), &mut advice);
+            frames.carry_out(advice);
+            self.frame = frame?;
+            self.staging.manager.central.add_buffer(self.bytes);
+        }
+        Ok(self.frame.as_mut().map_or(&mut [], Frame::bytes_mut))
+    }
+
+    pub(super) fn contents(&self) -> &[u8] {
+        self.frame.as_ref().map_or(&[], Frame::bytes)
+    }
+
+    /// Gives back all but the first `bytes`.
+    pub(super) fn shrink_to(&mut self, bytes: usize) {
+        let (staging, freed_bytes) = (&self.staging, self.bytes - bytes);
+        if freed_bytes == 0 {
+            return;
+        }
+        if let Some(mut rest) = self.frame.take() {
+            self.frame = (bytes > 0).then(|| rest.split_to(bytes));
+            staging.frames.give_back([rest], 0);
+            staging.manager.central.remove_buffer(freed_bytes);
+        }
+        staging.permitted_bytes.fetch_sub(freed_bytes, SeqCst);
+        self.bytes = bytes;
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        if self.bytes > 0 {
+            self.shrink_to(0);
+            self.staging.manager.signal.raise(Work::Write);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The mutex for state that all pools share. It can measure how long it is held, which is the part
+//! of the runtime's work that more cores do not speed up.
+
+use std::{
+    ops::{Deref, DerefMut},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use rustix::time::{ClockId, clock_gettime};
+
+/// Sums the processor time that threads spend holding a set of mutexes. The default one is off.
+#[derive(Clone, Default)]
+pub(crate) struct LockTimer(Option<Arc<AtomicU64>>);
+
+impl LockTimer {
+    pub(crate) fn new(is_enabled: bool) -> Self {
+        Self(is_enabled.then(Arc::default))
+    }
+
+    pub(crate) fn total(&self) -> Option<Duration> {
+        Some(Duration::from_nanos(self.0.as_ref()?.load(Relaxed)))
+    }
+}
+
+pub(crate) struct TimedMutex<T> {
+    mutex: Mutex<T>,
+    timer: LockTimer,
+}
+
+impl<T> TimedMutex<T> {
+    pub(crate) fn new(value: T, timer: &LockTimer) -> Self {
+        Self {
+            mutex: Mutex::new(value),
+            timer: timer.clone(),
+        }
+    }
+
+    pub(crate) fn lock(&self) -> TimedGuard<'_, T> {
+        TimedGuard {
+            guard: self.mutex.lock(),
+            timing: self.timer.0.as_deref().map(|sum| (sum, thread_nanos())),
+        }
+    }
+}
+
+pub(crate) struct TimedGuard<'a, T> {
+    guard: MutexGuard<'a, T>,
+    /// The sum to add to, and the time of locking.
+    timing: Option<(&'a AtomicU64, u64)>,
+}
+
+impl<T> Drop for TimedGuard<'_, T> {
+    fn drop(&mut self) {
+        if let Some((sum, start)) = self.timing {
+            sum.fetch_add(thread_nanos() - start, Relaxed);
+        }
+    }
+}
+
+impl<T> Deref for TimedGuard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.guard
+    }
+}
+
+impl<T> DerefMut for TimedGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.guard
+    }
+}
+
+fn thread_nanos() -> u64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
