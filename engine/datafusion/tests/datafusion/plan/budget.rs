@@ -2,6 +2,7 @@
 
 use futures::StreamExt;
 use futures::future::join_all;
+use spillring::Tenant;
 
 use super::{Engine, MIB, context, rows};
 
@@ -78,6 +79,27 @@ async fn sixteen_queries_finish_on_four_workers() {
 #[tokio::test(flavor = "current_thread")]
 async fn sixteen_queries_finish_on_one_worker() {
     sixteen_queries_share_128_mib().await;
+}
+
+#[tokio::test]
+async fn a_context_keeps_to_the_cap_and_the_quota_of_its_tenant() {
+    let engine = Engine::with(256 * MIB, 2);
+    let tenant = Tenant::named("reports").with_memory_cap(16 * MIB);
+    let (sql, want) = mixed(0, 20_011);
+
+    let capped = context(&engine.runtime.for_tenant(tenant.clone()), 2);
+    small_batches(&capped).await;
+    assert_eq!(rows(&capped, &sql).await.unwrap(), [&*want]);
+    let stats = engine.runtime.stats();
+    assert!(stats.tiers[0].bytes_written > 0 && stats.memory.peak_bytes < 24 * MIB);
+
+    let limited = context(&engine.runtime.for_tenant(tenant.with_spill_quota(0)), 2);
+    small_batches(&limited).await;
+    let message = rows(&limited, &sql).await.unwrap_err().to_string();
+    assert!(
+        message.contains("\"reports\" has used up its spill quota"),
+        "{message}"
+    );
 }
 
 #[tokio::test]
