@@ -1,4 +1,8 @@
-//! Which subplans the automatic mode keeps, and which views it suggests.
+//! The automatic mode: which subplans it keeps, and which views it suggests.
+//!
+//! Suggestions are chosen by greedy set cover. The candidates are the subplans that were seen, and the
+//! common grouping of each set of aggregates over one source. The candidate that answers the most
+//! remaining queries is taken, until none answers two.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -9,29 +13,30 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::unparser::plan_to_sql;
 
-use super::Suggestion;
-use super::content::Content;
-use super::named::Definition;
-use super::recipe::Recipe;
+use super::averages::PART;
+use super::definition::Definition;
+use super::info::Suggestion;
+use super::matching;
+use super::named;
 use super::registry::Registry;
-use super::rollup::PART;
-use super::source::Detached;
-use super::walk::{Site, Step, walk};
+use super::source::DetachedPlan;
+use super::stored_plan::StoredPlan;
+use super::subplan::{Step, Subplan, walk};
 
-/// What to store for `site`, if it is of a kind that may be costly and may be kept.
-pub(super) fn content(site: &Site) -> Option<Content> {
-    let plan = match site.plan {
+/// What to store for `subplan`, if it is of a kind that may be costly and may be kept.
+pub(super) fn stored_plan(subplan: &Subplan) -> Option<StoredPlan> {
+    let plan = match subplan.plan {
         plan if !plan.all_out_ref_exprs().is_empty() => return None,
-        LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(Distinct::All(_)) => site.plan.clone(),
-        LogicalPlan::Window(_) if site.needed().next().is_some() => {
-            let window = LogicalPlanBuilder::from(site.plan.clone());
-            window.select(site.needed()).ok()?.build().ok()?
+        LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(Distinct::All(_)) => subplan.plan.clone(),
+        LogicalPlan::Window(_) if subplan.needed().next().is_some() => {
+            let window = LogicalPlanBuilder::from(subplan.plan.clone());
+            window.select(subplan.needed()).ok()?.build().ok()?
         }
         _ => return None,
     };
-    Content::new(&plan)
+    StoredPlan::new(&plan)
         .ok()
-        .filter(|content| !content.tables().is_empty())
+        .filter(|stored| !stored.tables().is_empty())
 }
 
 /// A subplan, and how many queries had it.
@@ -46,58 +51,58 @@ pub(super) async fn suggestions(registry: &Registry, state: &SessionState) -> Ve
     let seen = automatic.iter().filter_map(|view| {
         let usage = *view.usage.lock();
         Some((
-            view.content().plan.attach().ok()?,
+            view.stored_plan().plan.attach().ok()?,
             usage.hits + usage.misses,
         ))
     });
     let mut seen: Vec<Seen> = seen.collect();
-    seen.retain(|(plan, _)| !named.iter().any(|view| answers(&view.content(), plan)));
+    seen.retain(|(plan, _)| !named.iter().any(|view| answers(&view.stored_plan(), plan)));
 
-    let mut drafts: Vec<_> = seen.iter().map(|(plan, _)| plan.clone()).collect();
-    drafts.extend(
-        families(&seen)
+    let mut plans: Vec<_> = seen.iter().map(|(plan, _)| plan.clone()).collect();
+    plans.extend(
+        by_source(&seen)
             .iter()
-            .filter_map(|family| common_grouping(family).ok()),
+            .filter_map(|aggregates| common_grouping(aggregates).ok()),
     );
-    // What is offered is the text, so it is the text's plan that must answer the queries.
-    let mut offers = Vec::new();
-    for draft in drafts {
-        offers.extend(offer(draft, state).await.ok());
+    // A suggestion is SQL text, so each candidate is unparsed and planned again before it is judged.
+    let mut candidates = Vec::new();
+    for plan in plans {
+        candidates.extend(as_sql(plan, state).await.ok());
     }
 
     let mut suggestions = Vec::new();
     loop {
-        let served = |content| {
+        let served = |stored| {
             seen.iter()
-                .filter(|(plan, _)| answers(content, plan))
+                .filter(|(plan, _)| answers(stored, plan))
                 .map(|(_, count)| count)
                 .sum()
         };
-        let counted = offers
+        let counted = candidates
             .iter()
-            .map(|(query, content)| (query, content, served(content)));
-        let Some((query, content, queries @ 2..)) =
+            .map(|(query, stored)| (query, stored, served(stored)));
+        let Some((query, stored, queries @ 2..)) =
             counted.min_by_key(|&(.., queries): &(_, _, u64)| Reverse(queries))
         else {
             return suggestions;
         };
-        seen.retain(|(plan, _)| !answers(content, plan));
+        seen.retain(|(plan, _)| !answers(stored, plan));
         let query = query.clone();
         suggestions.push(Suggestion { query, queries });
     }
 }
 
-fn answers(view: &Content, plan: &LogicalPlan) -> bool {
+fn answers(view: &StoredPlan, plan: &LogicalPlan) -> bool {
     let mut is_answered = false;
-    let visited = walk(plan.clone(), |site| {
-        is_answered = Recipe::find(site, view).is_some();
+    let visited = walk(plan.clone(), |subplan| {
+        is_answered = matching::find(subplan, view).is_some();
         Step::Stop
     });
     visited.is_ok() && is_answered
 }
 
-async fn offer(draft: LogicalPlan, state: &SessionState) -> Result<(String, Content)> {
-    let (columns, input) = match draft {
+async fn as_sql(plan: LogicalPlan, state: &SessionState) -> Result<(String, StoredPlan)> {
+    let (columns, input) = match plan {
         LogicalPlan::Projection(projection) => {
             (projection.expr, Arc::unwrap_or_clone(projection.input))
         }
@@ -114,7 +119,7 @@ async fn offer(draft: LogicalPlan, state: &SessionState) -> Result<(String, Cont
     let mut names = Vec::new();
     let columns = columns.into_iter().filter_map(|expr| {
         let own = &expr.try_as_col()?.name;
-        // Any view gets the parts of its averages.
+        // Leave out the hidden sums and counts for averages, which every view adds for itself.
         (!own.starts_with(PART)).then_some(())?;
         let mut name = short_name(own);
         while names.contains(&name) {
@@ -126,10 +131,9 @@ async fn offer(draft: LogicalPlan, state: &SessionState) -> Result<(String, Cont
     let columns: Vec<_> = columns.collect();
     let plan = LogicalPlanBuilder::from(input).project(columns)?.build()?;
     let query = plan_to_sql(&plan)?.to_string();
-    let plan = Definition::new(String::new(), &query, state)?
-        .plan(state)
-        .await?;
-    Ok((query, Content::new(&plan)?))
+    let definition = Definition::new(String::new(), &query, state)?;
+    let plan = named::plan_of(&definition, state).await?;
+    Ok((query, StoredPlan::new(&plan)?))
 }
 
 /// `sum_t_price` for `sum(t.price)`, and the like for a window call without its frame.
@@ -143,7 +147,7 @@ fn short_name(name: &str) -> String {
     words.collect::<Vec<_>>().join("_").to_lowercase()
 }
 
-/// An aggregate, with the filters just beneath it taken apart from its source.
+/// An aggregate, the filters directly beneath it, and the plan beneath those.
 struct Grouped<'a> {
     aggregate: &'a Aggregate,
     filters: Vec<&'a Expr>,
@@ -151,8 +155,8 @@ struct Grouped<'a> {
 }
 
 /// The sets of two or more aggregates over the same source.
-fn families(seen: &[Seen]) -> Vec<Vec<Grouped<'_>>> {
-    let mut families: Vec<(Option<Detached>, Vec<Grouped>)> = Vec::new();
+fn by_source(seen: &[Seen]) -> Vec<Vec<Grouped<'_>>> {
+    let mut by_source: Vec<(Option<DetachedPlan>, Vec<Grouped>)> = Vec::new();
     for (plan, _) in seen {
         let LogicalPlan::Aggregate(aggregate) = plan else {
             continue;
@@ -163,27 +167,29 @@ fn families(seen: &[Seen]) -> Vec<Vec<Grouped<'_>>> {
             source = &filter.input;
         }
         let (key, member) = (
-            Detached::new(source),
+            DetachedPlan::new(source),
             Grouped {
                 aggregate,
                 filters,
                 source,
             },
         );
-        match families.iter_mut().find(|(other, _)| *other == key) {
-            Some((_, family)) => family.push(member),
-            None => families.push((key, vec![member])),
+        match by_source.iter_mut().find(|(other, _)| *other == key) {
+            Some((_, aggregates)) => aggregates.push(member),
+            None => by_source.push((key, vec![member])),
         }
     }
-    let families = families.into_iter().map(|(_, family)| family);
-    families.filter(|family| family.len() > 1).collect()
+    let by_source = by_source.into_iter().map(|(_, aggregates)| aggregates);
+    by_source
+        .filter(|aggregates| aggregates.len() > 1)
+        .collect()
 }
 
 /// The coarsest groups from which the whole family can be rolled up.
-fn common_grouping(family: &[Grouped]) -> Result<LogicalPlan> {
+fn common_grouping(aggregates: &[Grouped]) -> Result<LogicalPlan> {
     let (mut filters, mut keys, mut calls) = (Vec::new(), Vec::new(), Vec::new());
     let add = |all: &mut Vec<Expr>, expr: Expr| all.extend((!all.contains(&expr)).then_some(expr));
-    for member in family {
+    for member in aggregates {
         member
             .aggregate
             .group_expr
@@ -196,7 +202,10 @@ fn common_grouping(family: &[Grouped]) -> Result<LogicalPlan> {
             .filter(|call| !call.schema_name().to_string().starts_with(PART));
         own.for_each(|call| add(&mut calls, call.clone()));
         for &filter in &member.filters {
-            if family.iter().all(|other| other.filters.contains(&filter)) {
+            if aggregates
+                .iter()
+                .all(|other| other.filters.contains(&filter))
+            {
                 add(&mut filters, filter.clone());
             } else {
                 let mut columns: Vec<_> = filter.column_refs().into_iter().cloned().collect();
@@ -207,7 +216,7 @@ fn common_grouping(family: &[Grouped]) -> Result<LogicalPlan> {
             }
         }
     }
-    let mut plan = LogicalPlanBuilder::from(family[0].source.clone());
+    let mut plan = LogicalPlanBuilder::from(aggregates[0].source.clone());
     if let Some(filter) = conjunction(filters) {
         plan = plan.filter(filter)?;
     }

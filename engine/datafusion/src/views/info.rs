@@ -1,9 +1,10 @@
-//! What a user says of a view, and is told of it.
+//! The public types: the options of a view, its state, and suggestions for new views.
 
 use std::fmt;
 use std::time::Duration;
 
-/// How a view gives way to queries. By default it is discardable and pageable, and expects one read.
+/// What happens to a view when queries need its memory. By default it is discardable and pageable,
+/// and expects one read.
 #[derive(Clone, Copy, Debug)]
 pub struct ViewOptions {
     pub(super) kept: bool,
@@ -52,9 +53,9 @@ pub enum ViewState {
     InMemory,
     /// Some or all on a tier.
     OnDisk,
-    /// Nowhere: the defining query answers.
+    /// The rows were dropped, so queries read the tables.
     Discarded,
-    /// Nowhere, since a table or a setting has changed: the defining query answers.
+    /// A table or a setting has changed, so queries read the tables.
     Stale,
 }
 

@@ -1,33 +1,37 @@
-//! Materialized views: query results that live in spare memory, and give it back at once.
+//! Materialized views: query results that are kept in spare memory, and dropped when queries need it.
 //!
 //! | job | modules |
 //! | --- | --- |
-//! | entering DataFusion's planning | `defer`, `named`, `sql`, `settings` |
-//! | proving that a view answers a subplan | `form`, `walk`, `recipe`, `implies`, `rollup` |
-//! | proving that it is fresh | `content`, `source`, `stamp` |
-//! | choosing what to compute and keep | `answer`, `view`, `registry`, `automatic`, `worth` |
-//! | holding rows | `pages`, `scan` |
+//! | entering DataFusion's planning | `planner`, `optimize`, `named`, `definition`, `sql`, `settings` |
+//! | view matching | `matching`, `normal_form`, `subplan`, `subsumption`, `rollup`, `averages`, `compensation` |
+//! | checking that a view is fresh | `stored_plan`, `source`, `fingerprint` |
+//! | choosing what to compute and keep | `rewrite`, `view`, `registry`, `automatic`, `benefit` |
+//! | storing and reading rows | `pages`, `scan` |
 
-mod answer;
 mod automatic;
-mod content;
-mod defer;
-mod form;
-mod implies;
+mod averages;
+mod benefit;
+mod compensation;
+mod definition;
+mod fingerprint;
 mod info;
+mod matching;
 mod named;
+mod normal_form;
+mod optimize;
 mod pages;
-mod recipe;
+mod planner;
 mod registry;
+mod rewrite;
 mod rollup;
 mod scan;
 mod settings;
 mod source;
 mod sql;
-mod stamp;
+mod stored_plan;
+mod subplan;
+mod subsumption;
 mod view;
-mod walk;
-mod worth;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -40,19 +44,20 @@ use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::prelude::{DataFrame, SessionContext};
 use spillring::Runtime;
 
-use content::Content;
+use definition::Definition;
 pub use info::{Suggestion, ViewInfo, ViewOptions, ViewState};
-use named::{Definition, NamedView};
+use named::NamedView;
 use registry::Registry;
 use settings::Settings;
 use sql::{Command, IfTaken};
+use stored_plan::StoredPlan;
 use view::View;
 
-/// Must come last, since its planner hands an optimised plan to the one that is there.
+/// Call it last, because its planner wraps the one that is installed, and passes optimised plans on.
 pub(crate) fn install(mut builder: SessionStateBuilder, runtime: &Runtime) -> SessionStateBuilder {
     let registry = Arc::new(Registry::new(runtime.clone()));
     let rules = &mut builder.optimizer().get_or_insert_default().rules;
-    rules.insert(0, Arc::new(defer::Seal(registry.clone())));
+    rules.insert(0, Arc::new(planner::DeferOptimization(registry.clone())));
     let config = builder.config().get_or_insert_default();
     config.set_extension(registry.clone());
     config.options_mut().extensions.insert(Settings::default());
@@ -60,7 +65,7 @@ pub(crate) fn install(mut builder: SessionStateBuilder, runtime: &Runtime) -> Se
         .query_planner()
         .take()
         .expect("our own planner was installed");
-    builder.with_query_planner(Arc::new(defer::Planner { inner, registry }))
+    builder.with_query_planner(Arc::new(planner::Planner { inner, registry }))
 }
 
 /// The materialized views of a context.
@@ -196,9 +201,9 @@ impl Views {
     /// The named views, then the results that the automatic mode holds or has used.
     pub async fn list(&self) -> Vec<ViewInfo> {
         let state = self.ctx.state();
-        let (mut stamper, mut infos) = (self.registry.stamper(&state), Vec::new());
+        let (mut fingerprinter, mut infos) = (self.registry.fingerprinter(&state), Vec::new());
         for view in self.registry.views() {
-            infos.push(view.info(&mut stamper).await);
+            infos.push(view.info(&mut fingerprinter).await);
         }
         infos.retain(|info| info.query.is_some() || info.size_bytes > 0 || info.hits > 0);
         infos
@@ -277,15 +282,18 @@ impl Views {
             }
             other => other,
         };
-        let plan = definition.plan(state).await?;
-        let content = Arc::new(Content::new(&plan).map_err(refusal)?);
-        let mut stamper = self.registry.stamper(state);
-        let stamp = stamper.stamp(content.tables()).await.map_err(refusal)?;
-        let view = View::new(name.to_string(), Some(definition), options, content);
+        let plan = named::plan_of(&definition, state).await?;
+        let stored = Arc::new(StoredPlan::new(&plan).map_err(refusal)?);
+        let mut fingerprinter = self.registry.fingerprinter(state);
+        let fingerprint = fingerprinter
+            .fingerprint(stored.tables())
+            .await
+            .map_err(refusal)?;
+        let view = View::new(name.to_string(), Some(definition), options, stored);
         let table = NamedView::new(view.clone(), &plan)?;
-        view.start_from(stamp);
-        view.compute(&stamper, &self.registry.runtime).await?;
-        view.reset_patience();
+        view.set_fingerprint(fingerprint);
+        view.compute(&fingerprinter, &self.registry.runtime).await?;
+        view.reset_backoff();
         Ok(table)
     }
 

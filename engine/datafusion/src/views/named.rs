@@ -1,7 +1,8 @@
-//! A view's name in the catalog.
+//! A view's entry in the catalog, and the expansion of view names in a plan.
 //!
-//! The name stands for the defining query, which is planned anew on each use so that it follows a
-//! replaced table. The stored rows then answer it as they would if it had been written out.
+//! A name stands for the defining query, which is planned again on each use, so that it reads a table
+//! that has been replaced. View matching then substitutes the stored rows, just as it would if the
+//! user had written that query out.
 
 use std::sync::Arc;
 
@@ -10,70 +11,35 @@ use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
-use datafusion::config::{CatalogOptions, SqlParserOptions};
 use datafusion::datasource::{ViewTable, source_as_provider};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::content::Content;
+use super::definition::Definition;
 use super::source::scans;
+use super::stored_plan::StoredPlan;
 use super::view::View;
 
-/// A query, with the settings that its text is read by.
-#[derive(Clone, Debug)]
-pub(super) struct Definition {
-    pub sql: String,
-    /// Its name, in full.
-    name: String,
-    catalog: CatalogOptions,
-    parser: SqlParserOptions,
+/// The analysed plan of a definition, with the views that it names expanded.
+pub(super) async fn plan_of(definition: &Definition, state: &SessionState) -> Result<LogicalPlan> {
+    plan_within(definition, state, &[]).await
 }
 
-impl Definition {
-    pub fn new(name: String, query: &str, state: &SessionState) -> Result<Self> {
-        let options = state.config_options();
-        let statement = crate::sql::parse(state, query)?;
-        if !matches!(&statement, Statement::Statement(inner) if matches!(**inner, ast::Statement::Query(_)))
-        {
-            return plan_err!("a materialized view is defined by a query, not by `{query}`");
-        }
-        Ok(Self {
-            sql: query.to_owned(),
-            name,
-            catalog: options.catalog.clone(),
-            parser: options.sql_parser.clone(),
-        })
+/// `outer` names the views that are being expanded around this one.
+async fn plan_within(
+    definition: &Definition,
+    state: &SessionState,
+    outer: &[&str],
+) -> Result<LogicalPlan> {
+    let name = definition.name.as_str();
+    if outer.contains(&name) {
+        return plan_err!("the materialized view {name} would be defined by itself");
     }
-
-    /// The analysed plan, with the views that it names written out.
-    pub async fn plan(&self, state: &SessionState) -> Result<LogicalPlan> {
-        self.plan_within(state, &[]).await
-    }
-
-    async fn plan_within(&self, state: &SessionState, outer: &[&str]) -> Result<LogicalPlan> {
-        if outer.contains(&self.name.as_str()) {
-            return plan_err!(
-                "the materialized view {} would be defined by itself",
-                self.name
-            );
-        }
-        let mut reading = state.clone();
-        let options = reading.config_mut().options_mut();
-        (options.catalog, options.sql_parser) = (self.catalog.clone(), self.parser.clone());
-        let plan = crate::sql::plan_sql(&reading, &self.sql).await?;
-        if matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
-            return plan_err!("a materialized view's query may not write");
-        }
-        let plan = state
-            .analyzer()
-            .execute_and_check(plan, state.config_options(), |_, _| {})?;
-        expand_within(plan, state, &[outer, &[self.name.as_str()]].concat()).await
-    }
+    let plan = definition.analysed(state).await?;
+    expand_within(plan, state, &[outer, &[name]].concat()).await
 }
 
 #[derive(Debug)]
@@ -112,7 +78,7 @@ impl NamedView {
     }
 
     async fn plan(&self, state: &SessionState, outer: &[&str]) -> Result<LogicalPlan> {
-        let plan = self.definition().plan_within(state, outer).await?;
+        let plan = plan_within(self.definition(), state, outer).await?;
         if !columns_of(&plan)
             .iter()
             .eq(self.schema.fields().iter().map(AsRef::as_ref))
@@ -122,14 +88,14 @@ impl NamedView {
                 "the columns of {name} have changed with its tables: run REFRESH MATERIALIZED VIEW {name}"
             );
         }
-        if let Ok(content) = Content::new(&plan) {
-            self.view.rebind(content);
+        if let Ok(stored) = StoredPlan::new(&plan) {
+            self.view.rebind(stored);
         }
         Ok(plan)
     }
 }
 
-/// They are all nullable, as a replaced table may make them.
+/// The columns are all declared nullable, because a table may be replaced by one that has NULLs.
 fn columns_of(plan: &LogicalPlan) -> Vec<Field> {
     let fields = plan.schema().fields().iter();
     fields
@@ -141,7 +107,7 @@ pub(super) fn is_named_view(scan: &TableScan) -> bool {
     source_as_provider(&scan.source).is_ok_and(|table| table.is::<NamedView>())
 }
 
-/// Writes out the views that an analysed plan names.
+/// Replaces each scan of a named view in an analysed plan with that view's query.
 pub(super) async fn expand(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
     expand_within(plan, state, &[]).await
 }
@@ -160,7 +126,7 @@ fn expand_within<'a>(
                 expansions.push(as_scanned(input, scan)?);
             }
         }
-        // Leaves are met in the same order both times, and a replacement is not entered.
+        // Both traversals visit the scans in the same order, and this one does not enter replacements.
         let mut expansions = expansions.into_iter();
         let expanded = plan.transform_up_with_subqueries(|node| match &node {
             LogicalPlan::TableScan(scan) if is_named_view(scan) => Ok(Transformed::yes(

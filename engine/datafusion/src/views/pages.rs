@@ -1,8 +1,8 @@
-//! A view's rows: an Arrow stream, cut into blocks of the runtime.
+//! Stores a view's rows as an Arrow IPC stream, split into blocks of the runtime.
 //!
 //! 1. Only one page at a time is pinned, and only while it is copied.
 //! 2. While a [`Lease`] exists no page is discardable, so a reader finds them all, in memory or on
-//!    disk. When the last one ends they are offered to the runtime again.
+//!    disk. When the last lease ends, the pages become discardable again.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,8 +15,8 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 use spillring::{Block, Need, Runtime};
 
-use super::worth::{self, Reads};
-use super::{ViewOptions, ViewState};
+use super::benefit::{self, Reads};
+use super::info::{ViewOptions, ViewState};
 use crate::block_stream::{BlockReader, BlockWriter, block_bytes, spare_pool};
 
 const READ_AHEAD_PAGES: usize = 4;
@@ -29,11 +29,11 @@ pub(super) struct Pages {
     pub cost: Duration,
     is_kept: bool,
     is_pageable: bool,
-    held: Mutex<Held>,
+    state: Mutex<PagesState>,
 }
 
 #[derive(Debug)]
-struct Held {
+struct PagesState {
     /// `None` once any of them is lost.
     blocks: Option<Arc<[Block]>>,
     leases: usize,
@@ -41,7 +41,8 @@ struct Held {
 }
 
 impl Pages {
-    /// Stores `batches`. `None` if they were discarded as they came, or are not worth their size.
+    /// Stores `batches`. Returns `None` if pages were discarded while it was writing, or if the
+    /// result is too large, or is slower to read from disk than to compute.
     pub async fn store(
         mut batches: SendableRecordBatchStream,
         schema: &SchemaRef,
@@ -55,10 +56,12 @@ impl Pages {
         while let Some(batch) = batches.try_next().await? {
             writer.write(&batch).await?;
             let needs_disk = writer.stream.bytes > limit_bytes as u64;
-            let is_hopeless =
+            let is_slower_from_disk =
                 needs_disk && !beats_recomputing(writer.stream.bytes, start.elapsed());
             if !options.kept
-                && (is_hopeless || writer.stream.bytes > largest_bytes || writer.is_lost())
+                && (is_slower_from_disk
+                    || writer.stream.bytes > largest_bytes
+                    || writer.has_lost_pages())
             {
                 return Ok(None);
             }
@@ -74,32 +77,33 @@ impl Pages {
             cost,
             is_kept: options.kept,
             is_pageable,
-            held: Mutex::new(Held {
+            state: Mutex::new(PagesState {
                 blocks: Some(writer.stream.blocks.into()),
                 leases: 0,
-                reads: Reads::new(options.expected_reads, worth::now()),
+                reads: Reads::new(options.expected_reads, benefit::now()),
             }),
         };
         Ok(Arc::new(pages).lease())
     }
 
     pub fn lease(self: &Arc<Self>) -> Option<Lease> {
-        let mut held = self.held.lock();
-        let blocks = held.blocks.clone()?;
-        if held.leases == 0 && !blocks.iter().all(Block::keep) {
-            held.blocks = None;
+        let mut state = self.state.lock();
+        let blocks = state.blocks.clone()?;
+        if state.leases == 0 && !blocks.iter().all(Block::keep) {
+            state.blocks = None;
             return None;
         }
-        held.leases += 1;
+        state.leases += 1;
         let pages = self.clone();
         Some(Lease { pages, blocks })
     }
 
     pub fn state(&self) -> ViewState {
-        let mut held = self.held.lock();
-        held.blocks
+        let mut state = self.state.lock();
+        state
+            .blocks
             .take_if(|blocks| blocks.iter().any(Block::is_discarded));
-        match &held.blocks {
+        match &state.blocks {
             None => ViewState::Discarded,
             Some(blocks) if blocks.iter().all(Block::is_resident) => ViewState::InMemory,
             Some(_) => ViewState::OnDisk,
@@ -107,7 +111,7 @@ impl Pages {
     }
 
     pub fn rank(&self) -> f64 {
-        self.held.lock().reads.rank(self.cost, self.bytes)
+        self.state.lock().reads.rank(self.cost, self.bytes)
     }
 }
 
@@ -120,7 +124,7 @@ pub(super) struct Lease {
 
 impl Lease {
     pub fn reader(&self) -> BlockReader {
-        self.pages.held.lock().reads.add_one(worth::now());
+        self.pages.state.lock().reads.add_one(benefit::now());
         let need_after = need(self.pages.is_pageable);
         BlockReader::new(self.blocks.clone(), READ_AHEAD_PAGES, need_after)
     }
@@ -128,19 +132,19 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (pages, mut held) = (&self.pages, self.pages.held.lock());
-        held.leases -= 1;
-        if held.leases > 0 {
+        let (pages, mut state) = (&self.pages, self.pages.state.lock());
+        state.leases -= 1;
+        if state.leases > 0 {
             return;
         }
         if !pages.is_pageable && !self.blocks.iter().all(Block::is_resident) {
-            held.blocks = None;
+            state.blocks = None;
             return;
         }
-        let rank = (!pages.is_kept).then(|| held.reads.rank(pages.cost, pages.bytes));
+        let rank = (!pages.is_kept).then(|| state.reads.rank(pages.cost, pages.bytes));
         self.blocks
             .iter()
-            .for_each(|block| offer(block, rank, pages.is_pageable));
+            .for_each(|block| make_evictable(block, rank, pages.is_pageable));
     }
 }
 
@@ -148,8 +152,8 @@ fn need(is_pageable: bool) -> Need {
     if is_pageable { Need::Later } else { Need::Soon }
 }
 
-/// Lets the runtime have a page's memory before any other. One without a rank is never dropped.
-fn offer(block: &Block, rank: Option<f64>, is_pageable: bool) {
+/// Lets the runtime evict a page before any query's blocks. One without a rank is never dropped.
+fn make_evictable(block: &Block, rank: Option<f64>, is_pageable: bool) {
     block.hint(need(is_pageable));
     if let Some(rank) = rank {
         block.make_discardable(rank * block.len() as f64);
@@ -179,7 +183,7 @@ impl Writer {
         })
     }
 
-    /// Cuts `batch` to about a page, which is then all that a reader holds.
+    /// Writes `batch` in slices of about one page, so that a reader holds no more than that.
     async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let sizes = batch
             .columns()
@@ -194,7 +198,7 @@ impl Writer {
         for start in (0..batch.num_rows()).step_by(step) {
             let slice = batch.slice(start, step.min(batch.num_rows() - start));
             let pages = self.stream.write(&slice).await?.len();
-            self.offer_latest(pages);
+            self.make_latest_evictable(pages);
         }
         self.rows += batch.num_rows();
         Ok(())
@@ -202,20 +206,20 @@ impl Writer {
 
     async fn finish(&mut self) -> Result<()> {
         let pages = self.stream.finish().await?.len();
-        self.offer_latest(pages);
+        self.make_latest_evictable(pages);
         Ok(())
     }
 
-    fn offer_latest(&self, pages: usize) {
-        let reads = Reads::new(self.options.expected_reads, worth::now());
+    fn make_latest_evictable(&self, pages: usize) {
+        let reads = Reads::new(self.options.expected_reads, benefit::now());
         let rank =
             (!self.options.kept).then(|| reads.rank(self.start.elapsed(), self.stream.bytes));
         let latest = self.stream.blocks.iter().rev().take(pages).rev();
-        latest.for_each(|block| offer(block, rank, self.options.pageable));
+        latest.for_each(|block| make_evictable(block, rank, self.options.pageable));
     }
 
-    /// A cheap early sign. Pages rank lower as the result grows, so the latest go first.
-    fn is_lost(&self) -> bool {
+    /// Checks only the pages that are likeliest to be dropped: ranks fall as the result grows.
+    fn has_lost_pages(&self) -> bool {
         let blocks = &self.stream.blocks;
         let latest = blocks.iter().rev().take(2);
         latest.chain(blocks.first()).any(Block::is_discarded)

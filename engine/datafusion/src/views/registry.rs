@@ -8,11 +8,12 @@ use datafusion::logical_expr::LogicalPlan;
 use parking_lot::Mutex;
 use spillring::Runtime;
 
-use super::content::Content;
+use super::fingerprint::{Fingerprinter, Watched};
+use super::info::{ViewOptions, ViewState};
+use super::named;
 use super::source::{TableId, scans};
-use super::stamp::{Stamper, Watched};
-use super::view::{AUTOMATIC_LIMITS, View};
-use super::{ViewOptions, ViewState, named};
+use super::stored_plan::StoredPlan;
+use super::view::{AUTOMATIC_SIZE_FACTOR, View};
 
 /// The automatic mode remembers this many subplans, with rows or without.
 const MOST_AUTOMATIC_VIEWS: usize = 128;
@@ -22,7 +23,7 @@ pub(super) struct Registry {
     pub runtime: Runtime,
     pub watched: Watched,
     is_in_use: AtomicBool,
-    /// The catalog owns these, so a view ends however its name does.
+    /// The catalog owns these, so a view is freed whenever its name is dropped or replaced.
     named: Mutex<Vec<Weak<View>>>,
     /// Oldest first.
     automatic: Mutex<Vec<Arc<View>>>,
@@ -41,8 +42,8 @@ impl Registry {
         }
     }
 
-    pub fn stamper<'a>(&'a self, state: &'a SessionState) -> Stamper<'a> {
-        Stamper::new(state, &self.watched)
+    pub fn fingerprinter<'a>(&'a self, state: &'a SessionState) -> Fingerprinter<'a> {
+        Fingerprinter::new(state, &self.watched)
     }
 
     /// False until there has been a view or a query in the automatic mode.
@@ -50,11 +51,11 @@ impl Registry {
         self.is_in_use.fetch_or(is_automatic, Relaxed) || is_automatic
     }
 
-    /// A quick test that is true of every plan that a view could answer.
-    pub fn may_concern(&self, plan: &LogicalPlan, is_automatic: bool) -> bool {
-        let contents: Vec<_> = self.views().iter().map(|view| view.content()).collect();
+    /// A quick filter: if it is false, no view can answer any part of `plan`.
+    pub fn may_match(&self, plan: &LogicalPlan, is_automatic: bool) -> bool {
+        let stored_plans: Vec<_> = self.views().iter().map(|view| view.stored_plan()).collect();
         let is_read = |table: TableId| {
-            let mut read = contents.iter().flat_map(|content| content.tables());
+            let mut read = stored_plans.iter().flat_map(|stored| stored.tables());
             read.any(|other| *other == table || other.name == table.name)
         };
         scans(plan).iter().any(|scan| {
@@ -64,7 +65,7 @@ impl Registry {
 
     pub fn views(&self) -> Vec<Arc<View>> {
         let (mut named, mut automatic) = (self.named.lock(), self.automatic.lock());
-        let is_orphan = |view: &View| view.content().tables().iter().any(TableId::is_dropped);
+        let is_orphan = |view: &View| view.stored_plan().tables().iter().any(TableId::is_dropped);
         named.retain(|view| view.strong_count() > 0);
         automatic.retain(|view| !is_orphan(view));
         let named = named.iter().filter_map(Weak::upgrade);
@@ -92,12 +93,12 @@ impl Registry {
         view.discard();
     }
 
-    pub fn add_automatic(&self, content: Arc<Content>) -> Arc<View> {
+    pub fn add_automatic(&self, stored: Arc<StoredPlan>) -> Arc<View> {
         let name = format!(
             "automatic_{}",
             self.automatic_count.fetch_add(1, Relaxed) + 1
         );
-        let view = View::new(name, None, ViewOptions::default(), content);
+        let view = View::new(name, None, ViewOptions::default(), stored);
         let mut automatic = self.automatic.lock();
         if automatic.len() >= MOST_AUTOMATIC_VIEWS {
             let least = (0..automatic.len())
@@ -118,7 +119,7 @@ impl Registry {
         };
         let mut views: Vec<_> = self.automatic.lock().iter().filter_map(stored).collect();
         views.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let mut left_bytes = AUTOMATIC_LIMITS * self.runtime.limit_bytes() as u64;
+        let mut left_bytes = AUTOMATIC_SIZE_FACTOR * self.runtime.limit_bytes() as u64;
         for (_, bytes, view) in views {
             match left_bytes.checked_sub(bytes) {
                 Some(left) => left_bytes = left,

@@ -1,9 +1,9 @@
-//! Coarser groups from the groups of a view.
-
-use std::sync::Arc;
+//! Roll-up: answers an aggregate from a view that has finer groups, by aggregating again.
+//!
+//! Counts are summed, an average is a sum of sums over a sum of counts, and `sum`, `min`, `max` and
+//! the bitwise and boolean aggregates are applied to their own partial results.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, Result};
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::functions_aggregate::average::avg_udaf;
 use datafusion::functions_aggregate::bit_and_or_xor::{bit_and_udaf, bit_or_udaf, bit_xor_udaf};
@@ -12,76 +12,76 @@ use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::sum::{sum, sum_udaf};
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{Aggregate, AggregateUDF, Expr, ExprSchemable, cast, lit};
+use datafusion::logical_expr::{Expr, cast, lit};
 
-use super::content::Content;
-use super::form::{Base, definition};
-use super::implies;
-use super::recipe::{Grouping, Recipe, Stock};
-use super::walk::Site;
+use super::averages::with_function;
+use super::compensation::{CompensationPlan, Grouping, ViewColumns};
+use super::normal_form::{Base, definition};
+use super::stored_plan::StoredPlan;
+use super::subplan::Subplan;
+use super::subsumption;
 
-/// How the names of the columns that [`with_parts_of_averages`] adds begin.
-pub(super) const PART: &str = "__part_";
-
-pub(super) fn recipe(site: &Site, view: &Content) -> Option<Recipe> {
-    let (input, keys) = site.grouping()?;
+pub(super) fn find(subplan: &Subplan, view: &StoredPlan) -> Option<CompensationPlan> {
+    let (input, keys) = subplan.grouping()?;
     let Base::Groups {
         input: source,
-        keys: held_keys,
+        keys: view_keys,
     } = &*view.form.relation.base
     else {
         return None;
     };
     // A view with HAVING has lost groups, and one without keys has a row even for no input.
-    let is_whole = view.form.relation.filters.0.is_empty() && !held_keys.0.is_empty();
+    let has_all_groups = view.form.relation.filters.0.is_empty() && !view_keys.0.is_empty();
     let is_unordered = input.order.is_empty() && source.order.is_empty();
-    if !(is_whole && is_unordered && input.base == source.base) {
+    if !(has_all_groups && is_unordered && input.base == source.base) {
         return None;
     }
 
-    let (mut held, mut exact_keys) = (Stock(Vec::new()), Stock(Vec::new()));
+    let (mut stored, mut exact_keys) = (ViewColumns(Vec::new()), ViewColumns(Vec::new()));
     for ((atom, column), field) in view.columns().zip(view.schema.fields()) {
         let Some(expr) = definition(atom) else {
             continue;
         };
-        if held_keys.0.contains(expr) && is_exact(field.data_type()) {
+        if view_keys.0.contains(expr) && is_exact(field.data_type()) {
             exact_keys.0.push((expr, column.clone()));
         }
-        held.0.push((expr, column));
+        stored.0.push((expr, column));
     }
-    let filters = exact_keys.express_all(implies::residual(&input.filters, &source.filters)?)?;
+    let filters =
+        exact_keys.rewrite_all(subsumption::residual(&input.filters, &source.filters)?)?;
     let wanted = || {
-        site.needed()
-            .map(|index| (index, definition(&site.form.outputs[index])))
+        subplan
+            .needed()
+            .map(|index| (index, definition(&subplan.form.outputs[index])))
     };
-    if keys == held_keys
-        && let Some(outputs) = wanted().map(|(_, expr)| held.find(expr?)).collect()
+    if keys == view_keys
+        && let Some(outputs) = wanted().map(|(_, expr)| stored.find(expr?)).collect()
     {
-        return Some(Recipe {
+        return Some(CompensationPlan {
             filters,
             outputs,
-            ..Recipe::default()
+            ..CompensationPlan::default()
         });
     }
 
-    let key = |key| held.find(key).or_else(|| exact_keys.express(key));
+    let key = |key| stored.find(key).or_else(|| exact_keys.rewrite(key));
     let keys: Vec<_> = keys.0.iter().map(key).collect::<Option<_>>()?;
     let grouping = Grouping {
         keys,
         calls: Vec::new(),
     };
     let mut rollup = Rollup {
-        held,
+        stored,
         exact_keys,
         grouping,
     };
     let outputs = wanted().map(|(index, expr)| match expr? {
         Expr::AggregateFunction(call) => {
-            rollup.call(call, site.plan.schema().field(index).data_type())
+            rollup.call(call, subplan.plan.schema().field(index).data_type())
         }
         _ => Some(Grouping::column(index)),
     });
-    Some(Recipe {
+    Some(CompensationPlan {
         filters,
         outputs: outputs.collect::<Option<_>>()?,
         grouping: Some(rollup.grouping),
@@ -89,7 +89,8 @@ pub(super) fn recipe(site: &Site, view: &Content) -> Option<Recipe> {
     })
 }
 
-/// Whether the rows of a group all have the very same key. Both zeros of a float may share one.
+/// Whether all rows of a group have an identical key. That is false of floats, for example,
+/// where 0.0 and -0.0 share a group.
 fn is_exact(key: &DataType) -> bool {
     match key {
         DataType::Dictionary(_, values) => is_exact(values),
@@ -99,8 +100,8 @@ fn is_exact(key: &DataType) -> bool {
 }
 
 struct Rollup<'a> {
-    held: Stock<'a>,
-    exact_keys: Stock<'a>,
+    stored: ViewColumns<'a>,
+    exact_keys: ViewColumns<'a>,
     grouping: Grouping,
 }
 
@@ -118,7 +119,7 @@ impl Rollup<'_> {
             || (params.distinct && [count_udaf(), sum_udaf(), avg_udaf()].contains(function));
         if ignores_repeats
             && params.filter.is_none()
-            && let Some(args) = self.exact_keys.express_all(&params.args)
+            && let Some(args) = self.exact_keys.rewrite_all(&params.args)
         {
             let mut call = call.clone();
             call.params.args = args;
@@ -130,7 +131,7 @@ impl Rollup<'_> {
         if *function == avg_udaf() {
             return self.average(call, result);
         }
-        let part = self.held.find(&Expr::AggregateFunction(call.clone()))?;
+        let part = self.stored.find(&Expr::AggregateFunction(call.clone()))?;
         let merges_itself = || {
             let bits = [bit_and_udaf(), bit_or_udaf(), bit_xor_udaf()];
             bits.contains(function) || [bool_and_udaf(), bool_or_udaf()].contains(function)
@@ -155,63 +156,16 @@ impl Rollup<'_> {
             _ => return None,
         };
         let value = call.params.args.first()?;
-        let held = |function, value: &Expr| self.held.find(&like(call, function, value.clone()));
-        let total = held(sum_udaf(), value)?;
-        let count = held(count_udaf(), value).or_else(|| match value {
-            Expr::Cast(cast) if *result == DataType::Float64 => held(count_udaf(), &cast.expr),
+        let stored = |function, value: &Expr| {
+            self.stored
+                .find(&with_function(call, function, value.clone()))
+        };
+        let total = stored(sum_udaf(), value)?;
+        let count = stored(count_udaf(), value).or_else(|| match value {
+            Expr::Cast(cast) if *result == DataType::Float64 => stored(count_udaf(), &cast.expr),
             _ => None,
         })?;
         let quotient = self.grouping.add(sum(total)) / cast(self.grouping.add(sum(count)), divisor);
         Some(cast(quotient, result.clone()))
     }
-}
-
-/// `function(value)`, over the rows that `call` takes.
-fn like(call: &AggregateFunction, function: Arc<AggregateUDF>, value: Expr) -> Expr {
-    let mut call = call.clone();
-    (call.func, call.params.args) = (function, vec![value]);
-    Expr::AggregateFunction(call)
-}
-
-/// Adds to each sum and average what an average of coarser groups is made of. The view's own
-/// columns may not do: `count(*)` counts NULL values too, and a sum of integers can wrap around.
-pub(super) fn with_parts_of_averages(aggregate: &Aggregate) -> Result<Aggregate> {
-    let mut calls = aggregate.aggr_expr.clone();
-    for call in &aggregate.aggr_expr {
-        for part in parts_of_average(call.clone().unalias(), aggregate.input.schema())? {
-            if calls.iter().all(|call| call.clone().unalias() != part) {
-                calls.push(part.alias(format!("{PART}{}", calls.len())));
-            }
-        }
-    }
-    Aggregate::try_new(aggregate.input.clone(), aggregate.group_expr.clone(), calls)
-}
-
-fn parts_of_average(call: Expr, schema: &DFSchema) -> Result<Vec<Expr>> {
-    let Expr::AggregateFunction(call) = call else {
-        return Ok(Vec::new());
-    };
-    let is_plain = !call.params.distinct && call.params.order_by.is_empty();
-    let ([value], true) = (
-        &call.params.args[..],
-        is_plain && [sum_udaf(), avg_udaf()].contains(&call.func),
-    ) else {
-        return Ok(Vec::new());
-    };
-    let kind = value.get_type(schema)?;
-    let uncast = match value {
-        Expr::Cast(cast) if !kind.is_decimal() && cast.expr.get_type(schema)?.is_integer() => {
-            &cast.expr
-        }
-        other => other,
-    };
-    let averaged = match kind {
-        kind if kind.is_integer() => cast(uncast.clone(), DataType::Float64),
-        DataType::Float64 | DataType::Decimal128(..) => value.clone(),
-        _ => return Ok(Vec::new()),
-    };
-    Ok(vec![
-        like(&call, sum_udaf(), averaged),
-        like(&call, count_udaf(), uncast.clone()),
-    ])
 }

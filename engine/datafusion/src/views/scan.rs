@@ -1,4 +1,4 @@
-//! Reads a view's rows in a query.
+//! The table provider and the physical operator that read a view's stored rows.
 
 use std::fmt;
 use std::sync::Arc;
@@ -24,18 +24,15 @@ use datafusion::physical_plan::{
 use futures::stream;
 use parking_lot::Mutex;
 
-use super::content::Content;
+use super::benefit::Usage;
 use super::pages::Lease;
-use super::view::Usage;
-
-/// A last column, which numbers the rows. Sorting by it is free, and keeps them in their order.
-pub(super) const POSITION: &str = "__position";
+use super::stored_plan::{POSITION, StoredPlan};
 
 /// A view as it was when a query was planned. The plan holds its lease.
 #[derive(Clone, Debug)]
 pub(super) struct ViewRows {
     pub name: String,
-    pub content: Arc<Content>,
+    pub stored: Arc<StoredPlan>,
     pub lease: Arc<Lease>,
     /// Where to count the hit, unless this query computed the rows itself.
     pub usage: Option<Arc<Mutex<Usage>>>,
@@ -53,11 +50,11 @@ impl ViewRows {
 impl TableProvider for ViewRows {
     fn schema(&self) -> SchemaRef {
         let position = Arc::new(Field::new(POSITION, DataType::UInt64, false));
-        let fields = self.content.schema.fields().iter().cloned();
+        let fields = self.stored.schema.fields().iter().cloned();
         let fields: Vec<_> = fields.chain([position]).collect();
         Arc::new(Schema::new_with_metadata(
             fields,
-            self.content.schema.metadata().clone(),
+            self.stored.schema.metadata().clone(),
         ))
     }
 
@@ -172,7 +169,7 @@ impl ExecutionPlan for ViewExec {
         let cost = self.rows.lease.pages.cost;
         self.rows.count(|usage| {
             usage.hits += 1;
-            usage.spared += cost;
+            usage.compute_time += cost;
         });
         let start = (self.clone(), self.rows.lease.reader(), 0);
         let batches = stream::try_unfold(start, |(exec, mut reader, position)| async move {
@@ -180,7 +177,7 @@ impl ExecutionPlan for ViewExec {
             let Some(batch) = reader.next().await? else {
                 return Ok(None);
             };
-            exec.rows.count(|usage| usage.spent += asked.elapsed());
+            exec.rows.count(|usage| usage.read_time += asked.elapsed());
             let (batch, rows) = (exec.project(&batch, position)?, batch.num_rows() as u64);
             Ok(Some((batch, (exec, reader, position + rows))))
         });

@@ -1,4 +1,4 @@
-//! The tables that a plan reads, known by identity and not kept alive.
+//! Identifies the tables that a plan reads by weak references, so that a view keeps none alive.
 
 use std::sync::{Arc, Weak};
 
@@ -56,14 +56,15 @@ pub(super) fn scans(plan: &LogicalPlan) -> Vec<TableScan> {
     visited.map(|_| scans).unwrap_or_default()
 }
 
-/// A plan without its tables. Unlike plans, two are equal only if they read the same tables.
+/// A plan whose scans do not own their tables. Unlike two `LogicalPlan`s, two of these are equal
+/// only if they read the same registrations of those tables.
 #[derive(Debug, PartialEq)]
-pub(super) struct Detached {
+pub(super) struct DetachedPlan {
     plan: LogicalPlan,
     pub tables: Vec<TableId>,
 }
 
-impl Detached {
+impl DetachedPlan {
     pub fn new(plan: &LogicalPlan) -> Option<Self> {
         let mut tables = Vec::new();
         let plan = with_sources(plan, |scan| {

@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::keywords::Keyword::{
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
-use super::{Suggestion, ViewInfo, ViewOptions};
+use super::info::{Suggestion, ViewInfo, ViewOptions};
 
 /// What to do if the name of a new view is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,7 +40,7 @@ pub(super) enum Command<'a> {
     Suggest,
 }
 
-/// Spares other statements a second pass of the tokenizer.
+/// A quick filter, so that other statements are not tokenized twice.
 pub(super) fn may_be_command(sql: &str) -> bool {
     let mut windows = sql.as_bytes().windows("materialized".len());
     windows.any(|word| word.eq_ignore_ascii_case(b"materialized"))

@@ -1,8 +1,9 @@
-//! One view: what it holds now, and when it is computed again.
+//! One view: the rows that it holds now, and when they are computed again.
 //!
-//! Rows are served only with the stamp that was taken before they were computed and seen again
-//! after. A view without rows is computed when queries have missed it twice on the same data. Each
-//! computation that is never read doubles that number, so a hopeless view wastes little.
+//! Rows are kept only if the fingerprint of their inputs is the same before and after computing them,
+//! and are served only while it stays so. A view without rows is computed once queries have missed it
+//! twice on the same data. That threshold backs off exponentially: it doubles after each computation
+//! that is never read.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,16 +13,19 @@ use datafusion::physical_plan::execute_stream;
 use parking_lot::Mutex;
 use spillring::Runtime;
 
-use super::content::Content;
-use super::named::Definition;
+use super::benefit::Usage;
+use super::definition::Definition;
+use super::fingerprint::{Fingerprint, Fingerprinter};
+use super::info::{ViewInfo, ViewOptions, ViewState};
+use super::optimize::optimize;
 use super::pages::Pages;
 use super::scan::ViewRows;
-use super::stamp::{Stamp, Stamper};
-use super::{Settings, ViewInfo, ViewOptions, ViewState, defer};
+use super::settings::Settings;
+use super::stored_plan::StoredPlan;
 
 const MISSES_BEFORE_COMPUTING: u64 = 2;
 /// The automatic mode's views take up to this many times the memory limit, mostly on disk.
-pub(super) const AUTOMATIC_LIMITS: u64 = 4;
+pub(super) const AUTOMATIC_SIZE_FACTOR: u64 = 4;
 
 #[derive(Debug)]
 pub(super) struct View {
@@ -30,47 +34,43 @@ pub(super) struct View {
     pub definition: Option<Definition>,
     pub options: ViewOptions,
     pub usage: Arc<Mutex<Usage>>,
-    held: Mutex<Held>,
+    contents: Mutex<Contents>,
     computing: tokio::sync::Mutex<()>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Usage {
-    pub hits: u64,
-    pub misses: u64,
-    /// What the hits would have cost to compute, and what they cost to read.
-    pub spared: Duration,
-    pub spent: Duration,
-}
-
 #[derive(Debug)]
-struct Held {
-    content: Arc<Content>,
-    /// Of the data that `pages` and `misses` are about.
-    stamp: Option<Stamp>,
+struct Contents {
+    stored: Arc<StoredPlan>,
+    /// The fingerprint of the data that `pages` were computed from, and `misses` counted on.
+    fingerprint: Option<Fingerprint>,
     pages: Option<Arc<Pages>>,
     misses: u64,
-    patience: u64,
+    miss_threshold: u64,
     hits_when_computed: u64,
 }
 
-impl Held {
-    fn new(content: Arc<Content>) -> Self {
+impl Contents {
+    fn new(stored: Arc<StoredPlan>) -> Self {
         Self {
-            content,
-            stamp: None,
+            stored,
+            fingerprint: None,
             pages: None,
             misses: 0,
-            patience: MISSES_BEFORE_COMPUTING,
+            miss_threshold: MISSES_BEFORE_COMPUTING,
             hits_when_computed: 0,
         }
     }
 
-    /// Forgets all that is about other data. False if `content` is no longer the view's.
-    fn follow(&mut self, content: &Arc<Content>, stamp: &Stamp) -> bool {
-        let is_current = Arc::ptr_eq(&self.content, content);
-        if is_current && self.stamp.as_ref() != Some(stamp) {
-            (self.stamp, self.pages, self.misses) = (Some(stamp.clone()), None, 0);
+    /// Drops the rows and the misses if the data has changed. Returns false, and does nothing, if
+    /// the view has been rebound to another plan.
+    fn invalidate_if_changed(
+        &mut self,
+        stored: &Arc<StoredPlan>,
+        fingerprint: &Fingerprint,
+    ) -> bool {
+        let is_current = Arc::ptr_eq(&self.stored, stored);
+        if is_current && self.fingerprint.as_ref() != Some(fingerprint) {
+            (self.fingerprint, self.pages, self.misses) = (Some(fingerprint.clone()), None, 0);
         }
         is_current
     }
@@ -81,86 +81,91 @@ impl View {
         name: String,
         definition: Option<Definition>,
         options: ViewOptions,
-        content: Arc<Content>,
+        stored: Arc<StoredPlan>,
     ) -> Arc<Self> {
         Arc::new(Self {
             name,
             definition,
             options,
             usage: Arc::default(),
-            held: Mutex::new(Held::new(content)),
+            contents: Mutex::new(Contents::new(stored)),
             computing: tokio::sync::Mutex::default(),
         })
     }
 
-    pub fn content(&self) -> Arc<Content> {
-        self.held.lock().content.clone()
+    pub fn stored_plan(&self) -> Arc<StoredPlan> {
+        self.contents.lock().stored.clone()
     }
 
     pub fn pages(&self) -> Option<Arc<Pages>> {
-        self.held.lock().pages.clone()
+        self.contents.lock().pages.clone()
     }
 
     pub fn discard(&self) {
-        self.held.lock().pages = None;
+        self.contents.lock().pages = None;
     }
 
-    /// Follows the definition to the tables that it names now.
-    pub fn rebind(&self, content: Content) {
-        let mut held = self.held.lock();
-        if held.content.plan != content.plan {
-            *held = Held::new(Arc::new(content));
+    /// Starts afresh if the definition now plans differently, as when a table has been replaced.
+    pub fn rebind(&self, stored: StoredPlan) {
+        let mut contents = self.contents.lock();
+        if contents.stored.plan != stored.plan {
+            *contents = Contents::new(Arc::new(stored));
         }
     }
 
-    /// Notes the data as it is, for a view that is new.
-    pub fn start_from(&self, stamp: Stamp) {
-        self.held.lock().stamp = Some(stamp);
+    /// Sets the fingerprint of a new view.
+    pub fn set_fingerprint(&self, fingerprint: Fingerprint) {
+        self.contents.lock().fingerprint = Some(fingerprint);
     }
 
-    /// The rows of `content`, if they are those of the data as it is.
-    pub fn rows(&self, content: &Arc<Content>, stamp: &Stamp) -> Option<ViewRows> {
-        let mut held = self.held.lock();
-        held.follow(content, stamp).then_some(())?;
+    /// The stored rows, if they are of this plan and have this fingerprint.
+    pub fn rows(&self, stored: &Arc<StoredPlan>, fingerprint: &Fingerprint) -> Option<ViewRows> {
+        let mut contents = self.contents.lock();
+        contents
+            .invalidate_if_changed(stored, fingerprint)
+            .then_some(())?;
         Some(ViewRows {
             name: self.name.clone(),
-            content: content.clone(),
-            lease: Arc::new(held.pages.as_ref()?.lease()?),
+            stored: stored.clone(),
+            lease: Arc::new(contents.pages.as_ref()?.lease()?),
             usage: Some(self.usage.clone()),
         })
     }
 
     /// Notes that a query could have used the rows, and says whether to compute them.
     pub fn miss(&self) -> bool {
-        let (mut held, mut usage) = (self.held.lock(), self.usage.lock());
-        if usage.hits > held.hits_when_computed {
-            held.patience = MISSES_BEFORE_COMPUTING;
+        let (mut contents, mut usage) = (self.contents.lock(), self.usage.lock());
+        if usage.hits > contents.hits_when_computed {
+            contents.miss_threshold = MISSES_BEFORE_COMPUTING;
         }
         usage.misses += 1;
-        held.misses += 1;
-        held.misses >= held.patience && self.computing.try_lock().is_ok()
+        contents.misses += 1;
+        contents.misses >= contents.miss_threshold && self.computing.try_lock().is_ok()
     }
 
     /// Computes and stores the rows. `None` if they found no room, or the data changed meanwhile.
     pub async fn compute(
         &self,
-        stamper: &Stamper<'_>,
+        fingerprinter: &Fingerprinter<'_>,
         runtime: &Runtime,
     ) -> Result<Option<ViewRows>> {
-        let _turn = self.computing.lock().await;
-        let content = {
-            let mut held = self.held.lock();
-            held.patience = held.patience.saturating_mul(2);
-            (held.pages, held.misses) = (None, 0);
-            held.hits_when_computed = self.usage.lock().hits;
-            held.content.clone()
+        let _computing = self.computing.lock().await;
+        let stored = {
+            let mut contents = self.contents.lock();
+            contents.miss_threshold = contents.miss_threshold.saturating_mul(2);
+            (contents.pages, contents.misses) = (None, 0);
+            contents.hits_when_computed = self.usage.lock().hits;
+            contents.stored.clone()
         };
-        let (state, stamp) = (
-            stamper.state,
-            stamper.renewed().stamp(content.tables()).await?,
+        let (state, fingerprint) = (
+            fingerprinter.state,
+            fingerprinter
+                .without_cache()
+                .fingerprint(stored.tables())
+                .await?,
         );
-        stamp.settle().await;
-        let plan = defer::optimize(content.plan.attach()?, state, |_, _| {})?;
+        fingerprint.wait_until_stable().await;
+        let plan = optimize(stored.plan.attach()?, state, |_, _| {})?;
         let plan = state
             .query_planner()
             .create_physical_plan(&plan, state)
@@ -170,13 +175,13 @@ impl View {
         let (largest_bytes, least_cost) = match self.definition {
             Some(_) => (u64::MAX, Duration::ZERO),
             None => (
-                AUTOMATIC_LIMITS * runtime.limit_bytes() as u64,
+                AUTOMATIC_SIZE_FACTOR * runtime.limit_bytes() as u64,
                 Settings::of(state.config_options()).least_cost(),
             ),
         };
         let lease = Pages::store(
             batches,
-            &content.schema,
+            &stored.schema,
             runtime,
             self.options,
             largest_bytes,
@@ -184,36 +189,44 @@ impl View {
         let Some(lease) = lease.await? else {
             return Ok(None);
         };
-        if stamp != stamper.renewed().stamp(content.tables()).await? {
+        if fingerprint
+            != fingerprinter
+                .without_cache()
+                .fingerprint(stored.tables())
+                .await?
+        {
             return Ok(None);
         }
-        let mut held = self.held.lock();
-        if held.follow(&content, &stamp) && lease.pages.cost >= least_cost {
-            held.pages = Some(lease.pages.clone());
+        let mut contents = self.contents.lock();
+        if contents.invalidate_if_changed(&stored, &fingerprint) && lease.pages.cost >= least_cost {
+            contents.pages = Some(lease.pages.clone());
         }
         Ok(Some(ViewRows {
             name: self.name.clone(),
-            content,
+            stored,
             lease: Arc::new(lease),
             usage: None,
         }))
     }
 
-    /// Forgives the computations so far, since a user asked for them.
-    pub fn reset_patience(&self) {
-        self.held.lock().patience = MISSES_BEFORE_COMPUTING;
+    /// Resets the back-off, after a computation that a user asked for.
+    pub fn reset_backoff(&self) {
+        self.contents.lock().miss_threshold = MISSES_BEFORE_COMPUTING;
     }
 
-    pub async fn info(&self, stamper: &mut Stamper<'_>) -> ViewInfo {
-        let stamp = stamper.stamp(self.content().tables()).await.ok();
-        let (held, usage) = (self.held.lock(), *self.usage.lock());
-        let state = match &held.pages {
-            _ if stamp.is_none() || stamp != held.stamp => ViewState::Stale,
+    pub async fn info(&self, fingerprinter: &mut Fingerprinter<'_>) -> ViewInfo {
+        let fingerprint = fingerprinter
+            .fingerprint(self.stored_plan().tables())
+            .await
+            .ok();
+        let (contents, usage) = (self.contents.lock(), *self.usage.lock());
+        let state = match &contents.pages {
+            _ if fingerprint.is_none() || fingerprint != contents.fingerprint => ViewState::Stale,
             Some(pages) => pages.state(),
             None => ViewState::Discarded,
         };
         let is_stored = matches!(state, ViewState::InMemory | ViewState::OnDisk);
-        let pages = held.pages.as_ref().filter(|_| is_stored);
+        let pages = contents.pages.as_ref().filter(|_| is_stored);
         ViewInfo {
             name: self.name.clone(),
             query: self
@@ -224,7 +237,7 @@ impl View {
             size_bytes: pages.map_or(0, |pages| pages.bytes),
             rows: pages.map_or(0, |pages| pages.rows as u64),
             hits: usage.hits,
-            time_saved: usage.spared.saturating_sub(usage.spent),
+            time_saved: usage.compute_time.saturating_sub(usage.read_time),
         }
     }
 }

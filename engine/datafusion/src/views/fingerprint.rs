@@ -1,6 +1,7 @@
 //! A fingerprint of all that a result depends on: its tables' contents and the session's settings.
 //!
-//! A table of a kind that is not named here has no fingerprint, so no result over it is kept.
+//! It is a hash of each file's identity, size and times, or of the addresses of a table's arrays. Any
+//! other kind of table has no fingerprint, so no result over it is kept.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
@@ -20,13 +21,13 @@ use super::source::TableId;
 use crate::ParquetTable;
 use crate::table::BlockTable;
 
-/// How long after one write a second may still get the same time: a few ticks of the kernel's
-/// clock, or two seconds on a file system that keeps no fractions.
+/// The granularity of file times, within which two writes may get the same time. It is a few ticks
+/// of the kernel's clock, or two seconds on a file system that keeps whole seconds.
 const FINE_TICK: Duration = Duration::from_millis(20);
 const COARSE_TICK: Duration = Duration::from_secs(2);
 
 /// Settings that cannot change a result.
-const IDLE_SETTINGS: [&str; 5] = [
+const IRRELEVANT_SETTINGS: [&str; 5] = [
     "datafusion.explain.",
     "datafusion.format.",
     "datafusion.execution.batch_size",
@@ -35,30 +36,30 @@ const IDLE_SETTINGS: [&str; 5] = [
 ];
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Stamp {
+pub(super) struct Fingerprint {
     digest: DefaultHasher,
-    /// Arrays are known by their addresses, which these keep from being reused.
+    /// Arrays are identified by address. These references keep the addresses from being reused.
     arrays: Vec<Weak<dyn Array>>,
-    /// From this time on, any write to a file changes the stamp.
-    settles_at: Option<SystemTime>,
+    /// From this time on, any write to a file changes the fingerprint.
+    stable_at: Option<SystemTime>,
 }
 
-impl PartialEq for Stamp {
+impl PartialEq for Fingerprint {
     fn eq(&self, other: &Self) -> bool {
         self.digest.finish() == other.digest.finish()
     }
 }
 
-impl Stamp {
-    /// Waits until a further write could not hide behind the times that were seen.
-    pub async fn settle(&self) {
+impl Fingerprint {
+    /// Waits until any further write to a file would get a later time than the one that was hashed.
+    pub async fn wait_until_stable(&self) {
         let left = self
-            .settles_at
+            .stable_at
             .and_then(|at| at.duration_since(SystemTime::now()).ok());
         if let Some(left) = left {
             // The host's executor may have no timer.
-            let nap = move || std::thread::sleep(left.min(COARSE_TICK));
-            drop(tokio::task::spawn_blocking(nap).await);
+            let sleep = move || std::thread::sleep(left.min(COARSE_TICK));
+            drop(tokio::task::spawn_blocking(sleep).await);
         }
     }
 
@@ -66,10 +67,10 @@ impl Stamp {
         value.hash(&mut self.digest);
     }
 
-    fn add_stamp(&mut self, other: &Self) {
+    fn add_fingerprint(&mut self, other: &Self) {
         self.add(other.digest.finish());
         self.arrays.extend_from_slice(&other.arrays);
-        self.settles_at = self.settles_at.max(other.settles_at);
+        self.stable_at = self.stable_at.max(other.stable_at);
     }
 
     /// Unlike the time of modification, the time of change cannot be set back.
@@ -91,8 +92,8 @@ impl Stamp {
         } else {
             FINE_TICK
         };
-        self.settles_at = self
-            .settles_at
+        self.stable_at = self
+            .stable_at
             .max(Some(SystemTime::UNIX_EPOCH + changed + tick));
         Ok(())
     }
@@ -160,15 +161,15 @@ impl Watched {
     }
 }
 
-/// Takes stamps for one moment: it looks at each table once, however many views read it.
-pub(super) struct Stamper<'a> {
+/// Computes fingerprints, and caches them, so that each table is examined once for all views.
+pub(super) struct Fingerprinter<'a> {
     pub state: &'a SessionState,
     watched: &'a Watched,
-    settings: Option<Stamp>,
-    tables: Vec<(TableId, Stamp)>,
+    settings: Option<Fingerprint>,
+    tables: Vec<(TableId, Fingerprint)>,
 }
 
-impl<'a> Stamper<'a> {
+impl<'a> Fingerprinter<'a> {
     pub fn new(state: &'a SessionState, watched: &'a Watched) -> Self {
         Self {
             state,
@@ -178,14 +179,14 @@ impl<'a> Stamper<'a> {
         }
     }
 
-    /// A stamper for now.
-    pub fn renewed(&self) -> Self {
+    /// A copy with an empty cache, which examines the tables again.
+    pub fn without_cache(&self) -> Self {
         Self::new(self.state, self.watched)
     }
 
-    pub async fn stamp(&mut self, tables: &[TableId]) -> Result<Stamp> {
+    pub async fn fingerprint(&mut self, tables: &[TableId]) -> Result<Fingerprint> {
         let state = self.state;
-        let mut stamp = self
+        let mut fingerprint = self
             .settings
             .get_or_insert_with(|| of_settings(state))
             .clone();
@@ -195,38 +196,46 @@ impl<'a> Stamper<'a> {
                     .push((table.clone(), self.of_table(table).await?));
             }
             let seen = self.tables.iter().filter(|(seen, _)| seen == table);
-            seen.for_each(|(_, part)| stamp.add_stamp(part));
+            seen.for_each(|(_, part)| fingerprint.add_fingerprint(part));
         }
-        Ok(stamp)
+        Ok(fingerprint)
     }
 
-    async fn of_table(&self, table: &TableId) -> Result<Stamp> {
-        let (provider, mut stamp) = (table.provider()?, Stamp::default());
+    async fn of_table(&self, table: &TableId) -> Result<Fingerprint> {
+        let (provider, mut fingerprint) = (table.provider()?, Fingerprint::default());
         if let Some(files) = self.watched.files_of(&provider) {
-            files.iter().try_for_each(|file| stamp.add_file(file))?;
+            files
+                .iter()
+                .try_for_each(|file| fingerprint.add_file(file))?;
         } else if let Some(table) = provider.downcast_ref::<ParquetTable>()
             && let Some(files) = table.paths()
         {
-            files.iter().try_for_each(|file| stamp.add_file(file))?;
+            files
+                .iter()
+                .try_for_each(|file| fingerprint.add_file(file))?;
         } else if let Some(table) = provider.downcast_ref::<BlockTable>() {
-            stamp.add(table.version());
+            fingerprint.add(table.version());
         } else if let Some(table) = provider.downcast_ref::<MemTable>() {
-            stamp.add_batches(table).await;
+            fingerprint.add_batches(table).await;
         } else if let Some(table) = provider.downcast_ref::<ListingTable>() {
-            stamp.add_listing(table, self.state).await?;
+            fingerprint.add_listing(table, self.state).await?;
         } else {
             return plan_err!("changes to {} cannot be seen", table.name);
         }
-        Ok(stamp)
+        Ok(fingerprint)
     }
 }
 
-fn of_settings(state: &SessionState) -> Stamp {
+fn of_settings(state: &SessionState) -> Fingerprint {
     let mut entries = state.config_options().entries();
-    entries.retain(|entry| !IDLE_SETTINGS.iter().any(|idle| entry.key.starts_with(idle)));
-    let mut stamp = Stamp::default();
+    entries.retain(|entry| {
+        !IRRELEVANT_SETTINGS
+            .iter()
+            .any(|prefix| entry.key.starts_with(prefix))
+    });
+    let mut fingerprint = Fingerprint::default();
     entries
         .iter()
-        .for_each(|entry| stamp.add((&entry.key, &entry.value)));
-    stamp
+        .for_each(|entry| fingerprint.add((&entry.key, &entry.value)));
+    fingerprint
 }

@@ -1,4 +1,7 @@
-//! Whether a query's filters keep only rows that a view's filters keep.
+//! Predicate subsumption: whether a view's filters keep every row that a query's filters keep.
+//!
+//! Each of the view's conjuncts must follow from one of the query's. It does if the two are equal, or
+//! if they compare one expression with constants and the query's range lies within the view's.
 
 use std::cmp::Ordering;
 
@@ -6,11 +9,11 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
-use super::form::Set;
+use super::normal_form::ExprSet;
 
 /// The filters of `query` that are still to be applied to rows that passed those of `view`.
 /// `None` unless the view has provably kept every row that the query wants.
-pub(super) fn residual<'a>(query: &'a Set, view: &Set) -> Option<Vec<&'a Expr>> {
+pub(super) fn residual<'a>(query: &'a ExprSet, view: &ExprSet) -> Option<Vec<&'a Expr>> {
     let follows = |needed| query.0.iter().any(|given| implies(given, needed));
     let left = query.0.iter().filter(|filter| !view.0.contains(filter));
     view.0.iter().all(follows).then(|| left.collect())
@@ -54,7 +57,7 @@ impl Bound {
     }
 }
 
-/// Reads `filter` as one expression that must meet any of some bounds.
+/// Reads `filter` as an expression that must satisfy at least one of a list of bounds.
 fn alternatives(filter: &Expr) -> Option<(&Expr, Vec<Bound>)> {
     use Operator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
     match filter {
@@ -67,7 +70,7 @@ fn alternatives(filter: &Expr) -> Option<(&Expr, Vec<Bound>)> {
             }
         }
         Expr::InList(test) if !test.negated => {
-            // A long list is searched by bits, which tells the two zeros apart.
+            // DataFusion searches a long list by the values' bits, so 0.0 would not match -0.0.
             let constant = |item| constant(item).filter(|value| !value.data_type().is_floating());
             let bounds = test
                 .list
@@ -79,7 +82,7 @@ fn alternatives(filter: &Expr) -> Option<(&Expr, Vec<Bound>)> {
     }
 }
 
-/// The value of a literal, if it has the same place in every order that a comparison may use.
+/// The value of a literal, unless comparisons may disagree on its order, as for NaN and -0.0.
 fn constant(expr: &Expr) -> Option<ScalarValue> {
     let value = match expr {
         Expr::Literal(value, _) => value.clone(),

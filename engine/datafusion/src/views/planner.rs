@@ -1,9 +1,9 @@
-//! Puts off optimising a query until it is known which views can answer it.
+//! Defers the optimisation of a query until it is known which views can answer it.
 //!
-//! Views are matched on the analysed plan, before `now()` is folded and filters are pushed about.
-//! But only the physical planner may wait, and only it runs just before the query does. So the
-//! first optimizer rule seals a plan that may meet a view, and the planner unseals it, puts views
-//! in and optimises it.
+//! Views are matched on the analysed plan, before `now()` is folded and filters are pushed down.
+//! Matching must also check that files are unchanged, which is asynchronous and must happen just
+//! before the query runs. Only the physical planner allows that. So the first optimizer rule wraps the
+//! plan in an opaque leaf, and the planner unwraps it, substitutes views and optimises it.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -20,30 +20,31 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::{
     Explain, Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore, WriteOp,
 };
-use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::answer::{self, Purpose};
+use super::named;
+use super::optimize::{RULE, optimize};
 use super::registry::Registry;
+use super::rewrite::{self, Purpose};
 use super::scan::ViewRows;
+use super::settings::Settings;
 use super::source::scans;
-use super::walk::has_subquery;
-use super::{Settings, named};
+use super::subplan::has_subquery;
 
-const RULE: &str = "spillring_views";
 const SMALL_VIEW_ROWS: usize = 1 << 16;
 
 /// An analysed plan, as a leaf that no optimizer rule looks into.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Sealed(LogicalPlan);
+struct DeferredPlan(LogicalPlan);
 
-impl PartialOrd for Sealed {
+impl PartialOrd for DeferredPlan {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         self.0.partial_cmp(&other.0)
     }
 }
 
-impl UserDefinedLogicalNodeCore for Sealed {
+impl UserDefinedLogicalNodeCore for DeferredPlan {
     fn name(&self) -> &str {
         "SpillringViews"
     }
@@ -69,18 +70,18 @@ impl UserDefinedLogicalNodeCore for Sealed {
     }
 }
 
-fn unsealed(plan: &LogicalPlan) -> Option<&LogicalPlan> {
+fn deferred_plan(plan: &LogicalPlan) -> Option<&LogicalPlan> {
     let LogicalPlan::Extension(extension) = plan else {
         return None;
     };
-    let sealed = extension.node.as_any().downcast_ref::<Sealed>()?;
-    Some(&sealed.0)
+    let deferred = extension.node.as_any().downcast_ref::<DeferredPlan>()?;
+    Some(&deferred.0)
 }
 
 #[derive(Debug)]
-pub(super) struct Seal(pub Arc<Registry>);
+pub(super) struct DeferOptimization(pub Arc<Registry>);
 
-impl OptimizerRule for Seal {
+impl OptimizerRule for DeferOptimization {
     fn name(&self) -> &str {
         RULE
     }
@@ -91,12 +92,12 @@ impl OptimizerRule for Seal {
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
         let is_automatic = Settings::of(&config.options()).automatic_views;
-        if !self.0.is_in_use(is_automatic) || unsealed(&plan).is_some() {
+        if !self.0.is_in_use(is_automatic) || deferred_plan(&plan).is_some() {
             return Ok(Transformed::no(plan));
         }
         // A plan that was optimised on its own may have become part of this one.
         let plan = plan.transform_up_with_subqueries(|node| {
-            Ok(unsealed(&node)
+            Ok(deferred_plan(&node)
                 .cloned()
                 .map_or(Transformed::no(node), Transformed::yes))
         })?;
@@ -105,29 +106,20 @@ impl OptimizerRule for Seal {
             LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => false,
             _ => true,
         };
-        // PREPARE has no start time. Its parameters must stay in reach, and EXECUTE comes by again.
+        // A PREPARE has no start time. It is not deferred, because its placeholders must stay
+        // visible, and its plan passes through this rule again on EXECUTE.
         let is_to_run = config.query_execution_start_time().is_some();
-        if !(only_reads && is_to_run && self.0.may_concern(&plan.data, is_automatic)) {
+        if !(only_reads && is_to_run && self.0.may_match(&plan.data, is_automatic)) {
             return Ok(plan);
         }
-        let node = Arc::new(Sealed(plan.data));
+        let node = Arc::new(DeferredPlan(plan.data));
         Ok(Transformed::yes(LogicalPlan::Extension(Extension { node })))
     }
 }
 
-/// Optimises an analysed plan without sealing it.
-pub(super) fn optimize(
-    plan: LogicalPlan,
-    state: &SessionState,
-    observer: impl FnMut(&LogicalPlan, &dyn OptimizerRule),
-) -> Result<LogicalPlan> {
-    let rules = state.optimizers().iter().filter(|rule| rule.name() != RULE);
-    Optimizer::with_rules(rules.cloned().collect()).optimize(plan, state, observer)
-}
-
 /// Whether `plan` is a chain of operators over one small view, so that planning is most of its cost.
 fn is_trivial(plan: &LogicalPlan) -> bool {
-    let is_involved = |node: &LogicalPlan| {
+    let is_complex = |node: &LogicalPlan| {
         Ok(node.inputs().len() > 1 || has_subquery(node) || matches!(node, LogicalPlan::Unnest(_)))
     };
     let [scan] = &scans(plan)[..] else {
@@ -135,12 +127,11 @@ fn is_trivial(plan: &LogicalPlan) -> bool {
     };
     let table = source_as_provider(&scan.source).ok();
     let rows = table.and_then(|table| Some(table.downcast_ref::<ViewRows>()?.lease.pages.rows));
-    rows.is_some_and(|rows| rows <= SMALL_VIEW_ROWS)
-        && matches!(plan.exists(is_involved), Ok(false))
+    rows.is_some_and(|rows| rows <= SMALL_VIEW_ROWS) && matches!(plan.exists(is_complex), Ok(false))
 }
 
-/// The session, for a plan that repays neither a second thread nor a second pass of the optimizer.
-fn frugal(state: &SessionState) -> SessionState {
+/// The session with one partition and one optimizer pass, for a plan too small to need more.
+fn single_threaded(state: &SessionState) -> SessionState {
     let mut state = state.clone();
     let options = state.config_mut().options_mut();
     options.execution.target_partitions = 1;
@@ -193,23 +184,23 @@ impl QueryPlanner for Planner {
             LogicalPlan::Explain(explain) => (&*explain.plan, Some(explain), Purpose::Explain),
             _ => (plan, None, Purpose::Run),
         };
-        let Some(query) = unsealed(query) else {
+        let Some(query) = deferred_plan(query) else {
             return self.inner.create_physical_plan(plan, session).await;
         };
         let state = named::state_of(session)?;
         let query = named::expand(query.clone(), state).await?;
-        // A view is only ever a shortcut: if anything is amiss with it, the query runs as written.
-        let shortcut = async {
-            match answer::with_views(&query, &self.registry, state, purpose).await? {
+        // Views are only an optimisation. If using them fails, the query runs as it was written.
+        let with_views = async {
+            match rewrite::with_views(&query, &self.registry, state, purpose).await? {
                 Some(rewritten) if is_trivial(&rewritten) => self
-                    .finish(rewritten, explain, &frugal(state))
+                    .finish(rewritten, explain, &single_threaded(state))
                     .await
                     .map(Some),
                 Some(rewritten) => self.finish(rewritten, explain, state).await.map(Some),
                 None => Ok(None),
             }
         };
-        match shortcut.await {
+        match with_views.await {
             Ok(Some(physical)) => return Ok(physical),
             Ok(None) => {}
             Err(cause) => tracing::debug!(%cause, "a query does without its views"),

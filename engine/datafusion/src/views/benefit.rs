@@ -1,4 +1,4 @@
-//! What a stored result is worth: the time that it saves per byte, fading while it goes unread.
+//! The benefit of a stored result: the time that it saves per byte, with exponential decay of reads.
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -10,6 +10,16 @@ const HALF_LIFE: Duration = Duration::from_secs(600);
 pub(super) fn now() -> f64 {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     START.elapsed().div_duration_f64(HALF_LIFE)
+}
+
+/// How a view has been used, over all its computations.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Usage {
+    pub hits: u64,
+    pub misses: u64,
+    /// The time that the hits would have taken to compute, and the time that they took to read.
+    pub compute_time: Duration,
+    pub read_time: Duration,
 }
 
 /// A count of reads that decays.
@@ -32,8 +42,8 @@ impl Reads {
         self.as_of = now;
     }
 
-    /// Orders results by their worth. It is the worth's logarithm, in which later reads count for
-    /// more instead of earlier ones for less, so that no rank needs to change as time passes.
+    /// Orders results by their benefit, as a logarithm. It uses forward decay: later reads count for
+    /// more, instead of earlier ones for less, so that no rank needs to change as time passes.
     pub fn rank(self, cost: Duration, bytes: u64) -> f64 {
         // Keeps the rank of a nanosecond for a terabyte positive.
         const OFFSET: f64 = 128.0;

@@ -4,7 +4,7 @@
 //! The leaves of those expressions are *atoms*: the columns of a table, and what an aggregate, a
 //! window or a join makes. Such an atom holds its defining expression, so it needs no name.
 //!
-//! Equal forms have equal results. A node that is not understood is compared verbatim.
+//! Equal forms have equal results. A node of any other kind is opaque, and is compared as written.
 
 use std::sync::Arc;
 
@@ -16,13 +16,13 @@ use datafusion::logical_expr::{
     Between, BinaryExpr, Distinct, Expr, Join, LogicalPlan, Operator, SortExpr, cast, lit,
 };
 
-use super::source::{Detached, TableId};
+use super::source::{DetachedPlan, TableId};
 
-/// Inlining can double an expression at every projection.
+/// Inlining can double an expression at every projection, so larger ones are not normalised.
 const LARGEST_EXPRESSION_NODES: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Form {
+pub(super) struct NormalForm {
     pub relation: Relation,
     pub outputs: Vec<Expr>,
 }
@@ -31,10 +31,11 @@ pub(super) struct Form {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Relation {
     pub base: Arc<Base>,
-    pub filters: Set,
+    pub filters: ExprSet,
     /// Empty if the rows come in no promised order.
     pub order: Vec<SortExpr>,
-    /// The number of bases beneath. It tells one level's atoms from those of the next.
+    /// The number of bases beneath this one. Atoms are marked with it, so that equal expressions
+    /// at different levels of a plan stay distinct.
     depth: usize,
 }
 
@@ -43,25 +44,25 @@ pub(super) enum Base {
     Table(TableId),
     Groups {
         input: Relation,
-        keys: Set,
+        keys: ExprSet,
     },
     Windows(Relation),
     Limit(Relation, [Option<Box<Expr>>; 2]),
     Join {
         sides: [Relation; 2],
         kind: (JoinType, NullEquality, bool),
-        on: Set,
-        filters: Set,
+        on: ExprSet,
+        filters: ExprSet,
     },
-    Union(Vec<Form>),
-    Verbatim(Detached),
+    Union(Vec<NormalForm>),
+    Opaque(DetachedPlan),
 }
 
 /// Expressions whose order does not matter to equality.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Set(pub Vec<Expr>);
+pub(super) struct ExprSet(pub Vec<Expr>);
 
-impl PartialEq for Set {
+impl PartialEq for ExprSet {
     fn eq(&self, other: &Self) -> bool {
         let within = |a: &Self, b: &Self| a.0.iter().all(|item| b.0.contains(item));
         within(self, other) && within(other, self)
@@ -72,7 +73,7 @@ impl Relation {
     fn new(base: Base, depth: usize) -> Self {
         Self {
             base: Arc::new(base),
-            filters: Set::default(),
+            filters: ExprSet::default(),
             order: Vec::new(),
             depth,
         }
@@ -105,14 +106,14 @@ fn numbered(indexes: impl Iterator<Item = usize>) -> Vec<Expr> {
     indexes.map(column).collect()
 }
 
-impl Form {
+impl NormalForm {
     pub fn of(plan: &LogicalPlan) -> Option<Self> {
-        let form = Self::understood(plan).or_else(|| Self::verbatim(plan))?;
+        let form = Self::normalised(plan).or_else(|| Self::opaque(plan))?;
         (form.outputs.len() == plan.schema().fields().len()).then_some(form)
     }
 
-    fn verbatim(plan: &LogicalPlan) -> Option<Self> {
-        let mut relation = Relation::new(Base::Verbatim(Detached::new(plan)?), 0);
+    fn opaque(plan: &LogicalPlan) -> Option<Self> {
+        let mut relation = Relation::new(Base::Opaque(DetachedPlan::new(plan)?), 0);
         let sorts = |node: &LogicalPlan| {
             Ok(matches!(
                 node,
@@ -126,7 +127,7 @@ impl Form {
         Some(Self { relation, outputs })
     }
 
-    fn understood(plan: &LogicalPlan) -> Option<Self> {
+    fn normalised(plan: &LogicalPlan) -> Option<Self> {
         // Checked before any input is visited, so that giving up costs no second visit.
         plan.expressions().iter().all(can_move).then_some(())?;
         match plan {
@@ -208,7 +209,7 @@ impl Form {
 
     fn grouped(input: Relation, keys: Vec<Expr>, calls: Vec<Expr>) -> Self {
         let (depth, columns) = (input.depth + 1, keys.clone().into_iter().chain(calls));
-        let keys = Set(keys);
+        let keys = ExprSet(keys);
         let relation = Relation::new(Base::Groups { input, keys }, depth);
         let outputs = columns.map(|column| relation.atom(column)).collect();
         Self { relation, outputs }
@@ -233,8 +234,8 @@ impl Form {
         let base = Base::Join {
             sides: [left.relation, right.relation],
             kind: (join.join_type, join.null_equality, join.null_aware),
-            on: Set(on.collect::<Option<_>>()?),
-            filters: Set(filter.into_iter().flat_map(conjuncts).collect()),
+            on: ExprSet(on.collect::<Option<_>>()?),
+            filters: ExprSet(filter.into_iter().flat_map(conjuncts).collect()),
         };
         let outputs = join.schema.columns().into_iter().map(Expr::Column);
         Some(Self {

@@ -1,4 +1,5 @@
-//! How to make the result of a subplan from the rows of a view.
+//! A compensation plan: the filter, sort, aggregate and projection that turn a view's rows into the
+//! result of a subplan.
 
 use std::sync::Arc;
 
@@ -8,23 +9,23 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Projection};
 
-use super::content::Content;
-use super::form::{definition, is_atom};
-use super::scan::{POSITION, ViewRows};
-use super::walk::Site;
-use super::{implies, rollup};
+use super::normal_form::is_atom;
+use super::scan::ViewRows;
+use super::stored_plan::POSITION;
+use super::subplan::Subplan;
 
 /// Steps that are applied to a view's rows, in the order of the fields.
 #[derive(Default)]
-pub(super) struct Recipe {
+pub(super) struct CompensationPlan {
     pub filters: Vec<Expr>,
     pub keeps_order: bool,
     pub grouping: Option<Grouping>,
-    /// One for each column that the site needs.
+    /// One for each column that the subplan needs.
     pub outputs: Vec<Expr>,
 }
 
-/// Outputs name its keys and its calls, counted together, by [`Grouping::column`].
+/// An aggregate over the view. Its keys and then its calls are numbered in one sequence, and
+/// [`Grouping::column`] refers to one by its number.
 pub(super) struct Grouping {
     pub keys: Vec<Expr>,
     pub calls: Vec<Expr>,
@@ -35,7 +36,7 @@ impl Grouping {
         Expr::Column(Column::new_unqualified(index.to_string()))
     }
 
-    /// Returns the column of `call`, which is made only once.
+    /// Adds `call` unless it is there already, and returns its column.
     pub fn add(&mut self, call: Expr) -> Expr {
         let known = self.calls.iter().position(|other| *other == call);
         let column = Self::column(self.keys.len() + known.unwrap_or(self.calls.len()));
@@ -45,18 +46,18 @@ impl Grouping {
 }
 
 /// Expressions in normal form, each with the view's column that holds its value.
-pub(super) struct Stock<'a>(pub Vec<(&'a Expr, Expr)>);
+pub(super) struct ViewColumns<'a>(pub Vec<(&'a Expr, Expr)>);
 
-impl Stock<'_> {
+impl ViewColumns<'_> {
     pub fn find(&self, wanted: &Expr) -> Option<Expr> {
-        let found = self.0.iter().find(|(held, _)| *held == wanted);
+        let found = self.0.iter().find(|(stored, _)| *stored == wanted);
         found.map(|(_, column)| column.clone())
     }
 
-    /// `wanted` over the view's columns, if they hold all that it reads.
-    pub fn express(&self, wanted: &Expr) -> Option<Expr> {
+    /// Rewrites `wanted` to read the view's columns. `None` if it needs a value that they lack.
+    pub fn rewrite(&self, wanted: &Expr) -> Option<Expr> {
         let done = |expr| Ok(Transformed::new(expr, true, TreeNodeRecursion::Jump));
-        let expressed = wanted.clone().transform_down(|node| {
+        let rewritten = wanted.clone().transform_down(|node| {
             // Some functions insist on constants, so those are never replaced by columns.
             if !node.exists(|part| Ok(is_atom(part)))? {
                 return done(node);
@@ -67,64 +68,17 @@ impl Stock<'_> {
                 None => Ok(Transformed::no(node)),
             }
         });
-        Some(expressed.ok()?.data)
+        Some(rewritten.ok()?.data)
     }
 
-    pub fn express_all<'e>(&self, wanted: impl IntoIterator<Item = &'e Expr>) -> Option<Vec<Expr>> {
-        wanted.into_iter().map(|expr| self.express(expr)).collect()
+    pub fn rewrite_all<'e>(&self, wanted: impl IntoIterator<Item = &'e Expr>) -> Option<Vec<Expr>> {
+        wanted.into_iter().map(|expr| self.rewrite(expr)).collect()
     }
 }
 
-impl Recipe {
-    pub fn find(site: &Site, view: &Content) -> Option<Self> {
-        Self::of_same_rows(site, view)
-            .or_else(|| Self::of_grouped_rows(site, view))
-            .or_else(|| rollup::recipe(site, view))
-    }
-
-    /// A filter and a projection over the view.
-    fn of_same_rows(site: &Site, view: &Content) -> Option<Self> {
-        let (wanted, held) = (&site.form.relation, &view.form.relation);
-        let keeps_order = !wanted.order.is_empty();
-        if wanted.base != held.base || (keeps_order && wanted.order != held.order) {
-            return None;
-        }
-        let stock = Stock(view.columns().collect());
-        Some(Self {
-            filters: stock.express_all(implies::residual(&wanted.filters, &held.filters)?)?,
-            keeps_order,
-            grouping: None,
-            outputs: stock.express_all(site.needed().map(|index| &site.form.outputs[index]))?,
-        })
-    }
-
-    /// An aggregate over the view, which may hold its arguments and not the columns behind them.
-    fn of_grouped_rows(site: &Site, view: &Content) -> Option<Self> {
-        let ((input, keys), held) = (site.grouping()?, &view.form.relation);
-        if input.base != held.base || !input.order.is_empty() {
-            return None;
-        }
-        let stock = Stock(view.columns().collect());
-        let mut grouping = Grouping {
-            keys: stock.express_all(&keys.0)?,
-            calls: Vec::new(),
-        };
-        let outputs = site
-            .needed()
-            .map(|index| match definition(&site.form.outputs[index])? {
-                call @ Expr::AggregateFunction(_) => Some(grouping.add(stock.express(call)?)),
-                _ => Some(Grouping::column(index)),
-            });
-        Some(Self {
-            outputs: outputs.collect::<Option<_>>()?,
-            filters: stock.express_all(implies::residual(&input.filters, &held.filters)?)?,
-            keeps_order: false,
-            grouping: Some(grouping),
-        })
-    }
-
-    /// The plan that takes the place of `site`.
-    pub fn apply(self, site: &Site, rows: Arc<ViewRows>) -> Result<LogicalPlan> {
+impl CompensationPlan {
+    /// The plan that takes the place of `subplan`.
+    pub fn apply(self, subplan: &Subplan, rows: Arc<ViewRows>) -> Result<LogicalPlan> {
         let name = TableReference::bare(rows.name.as_str());
         let mut plan = LogicalPlanBuilder::scan(name, provider_as_source(rows), None)?;
         if let Some(filter) = conjunction(self.filters) {
@@ -147,7 +101,7 @@ impl Recipe {
         } else {
             outputs = qualify(outputs, &plan)?;
         }
-        in_place_of(site, outputs, plan)
+        in_place_of(subplan, outputs, plan)
     }
 }
 
@@ -169,11 +123,12 @@ fn replace_columns(
     exprs.into_iter().map(in_expr).collect()
 }
 
-/// Names `outputs` as the site does, and checks that the plan above will notice no difference.
-fn in_place_of(site: &Site, outputs: Vec<Expr>, input: LogicalPlan) -> Result<LogicalPlan> {
+/// Names `outputs` as the subplan does, and checks that the plan above will notice no difference.
+fn in_place_of(subplan: &Subplan, outputs: Vec<Expr>, input: LogicalPlan) -> Result<LogicalPlan> {
     let wanted = || {
-        site.needed()
-            .map(|index| site.plan.schema().qualified_field(index))
+        subplan
+            .needed()
+            .map(|index| subplan.plan.schema().qualified_field(index))
     };
     let named = outputs.into_iter().zip(wanted());
     let named =

@@ -1,4 +1,4 @@
-//! What a view holds: the plan whose result is stored, provided that it depends only on its tables.
+//! The plan whose result a view stores, and the check that this result depends only on its tables.
 
 use std::sync::Arc;
 
@@ -7,37 +7,40 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::{Expr, LogicalPlan, Signature, Volatility};
 
-use super::form::Form;
-use super::scan::POSITION;
-use super::source::{Detached, TableId};
-use super::{rollup, walk};
+use super::normal_form::NormalForm;
+use super::source::{DetachedPlan, TableId};
+use super::{averages, subplan};
+
+/// An extra column that numbers the stored rows. The scan declares that it is sorted by this
+/// column, so a sort on it costs nothing, and makes the planner keep the stored order.
+pub(super) const POSITION: &str = "__position";
 
 #[derive(Debug)]
-pub(super) struct Content {
-    pub plan: Detached,
-    pub form: Form,
-    /// The plan's, under names that need no qualifier.
+pub(super) struct StoredPlan {
+    pub plan: DetachedPlan,
+    pub form: NormalForm,
+    /// The plan's columns, renamed where needed so that each name is unique without a qualifier.
     pub schema: SchemaRef,
 }
 
-impl Content {
+impl StoredPlan {
     /// # Errors
     ///
     /// With the reason, if the result of `plan` may not be kept.
     pub fn new(plan: &LogicalPlan) -> Result<Self> {
-        if walk::is_too_deep(plan) {
+        if subplan::is_too_deep(plan) {
             return plan_err!("it is nested too deeply");
         }
         check_repeatable(plan)?;
         let plan = stored_part(plan)?;
         let foreign = || plan_datafusion_err!("it reads something other than a table");
         Ok(Self {
-            form: Form::of(&plan).ok_or_else(foreign)?,
+            form: NormalForm::of(&plan).ok_or_else(foreign)?,
             schema: Arc::new(Schema::new_with_metadata(
                 distinctly_named(plan.schema().fields()),
                 plan.schema().metadata().clone(),
             )),
-            plan: Detached::new(&plan).ok_or_else(foreign)?,
+            plan: DetachedPlan::new(&plan).ok_or_else(foreign)?,
         })
     }
 
@@ -55,7 +58,8 @@ impl Content {
     }
 }
 
-/// Of a plan that ends by projecting or sorting groups, the groups: more queries can use them.
+/// If `plan` only projects or sorts the result of an aggregate, the aggregate is stored in its
+/// place, because more queries can use that.
 fn stored_part(plan: &LogicalPlan) -> Result<LogicalPlan> {
     let mut node = plan;
     loop {
@@ -69,7 +73,7 @@ fn stored_part(plan: &LogicalPlan) -> Result<LogicalPlan> {
                     .iter()
                     .any(|key| matches!(key, Expr::GroupingSet(_))) =>
             {
-                return rollup::with_parts_of_averages(groups).map(LogicalPlan::Aggregate);
+                return averages::with_parts_of_averages(groups).map(LogicalPlan::Aggregate);
             }
             _ => return Ok(plan.clone()),
         };

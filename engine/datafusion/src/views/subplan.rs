@@ -1,4 +1,6 @@
 //! Visits the subplans that a view could replace, from the top down.
+//!
+//! It tracks which of each subplan's columns the plan above reads, since a view need not have the rest.
 
 use std::collections::HashSet;
 
@@ -6,25 +8,25 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::form::{Base, Form, Relation, Set};
+use super::normal_form::{Base, ExprSet, NormalForm, Relation};
 
-/// Forms are built and compared by recursion, so a deeper plan is left as it is.
+/// Normal forms are built and compared by recursion, so a deeper plan is left as it is.
 const DEEPEST_PLAN: usize = 64;
 
 /// A subplan, and the columns of it that the plan above reads.
-pub(super) struct Site<'a> {
+pub(super) struct Subplan<'a> {
     pub plan: &'a LogicalPlan,
-    pub form: Form,
+    pub form: NormalForm,
     needed: &'a [bool],
 }
 
-impl Site<'_> {
+impl Subplan<'_> {
     pub fn needed(&self) -> impl Iterator<Item = usize> {
         (0..self.needed.len()).filter(|&index| self.needed[index])
     }
 
     /// The input and the keys, if the node itself makes groups. Its keys are its first columns.
-    pub fn grouping(&self) -> Option<(&Relation, &Set)> {
+    pub fn grouping(&self) -> Option<(&Relation, &ExprSet)> {
         match (self.plan, &*self.form.relation.base) {
             (
                 LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_),
@@ -38,11 +40,14 @@ impl Site<'_> {
 pub(super) enum Step {
     Descend,
     Stop,
-    /// A plan that has the site's needed columns.
+    /// A plan that has the subplan's needed columns.
     Replace(Box<LogicalPlan>),
 }
 
-pub(super) fn walk(plan: LogicalPlan, mut visit: impl FnMut(&Site) -> Step) -> Result<LogicalPlan> {
+pub(super) fn walk(
+    plan: LogicalPlan,
+    mut visit: impl FnMut(&Subplan) -> Step,
+) -> Result<LogicalPlan> {
     if is_too_deep(&plan) {
         return Ok(plan);
     }
@@ -72,7 +77,7 @@ pub(super) fn is_too_deep(plan: &LogicalPlan) -> bool {
 fn descend(
     plan: LogicalPlan,
     needed: &[bool],
-    visit: &mut dyn FnMut(&Site) -> Step,
+    visit: &mut dyn FnMut(&Subplan) -> Step,
 ) -> Result<Transformed<LogicalPlan>> {
     match plan {
         LogicalPlan::Extension(_) | LogicalPlan::RecursiveQuery(_) => {
@@ -82,8 +87,8 @@ fn descend(
         | LogicalPlan::Analyze(_)
         | LogicalPlan::Dml(_)
         | LogicalPlan::Copy(_) => {}
-        _ => match Form::of(&plan).map(|form| {
-            visit(&Site {
+        _ => match NormalForm::of(&plan).map(|form| {
+            visit(&Subplan {
                 plan: &plan,
                 form,
                 needed,
