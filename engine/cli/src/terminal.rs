@@ -1,13 +1,35 @@
-//! Standard error, which messages share with the progress bar.
+//! Messages to the user. Standard error is shared with the progress bar.
 
 use std::borrow::Cow;
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, Write};
 
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
 
+use crate::{Error, Result};
+
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+/// Writes to standard output. Unlike `print!`, it does not panic when that is closed.
+pub(crate) fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout();
+    let written = stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush());
+    written.map_err(|cause| match cause.kind() {
+        io::ErrorKind::BrokenPipe => Error::ClosedPipe,
+        _ => Error::Failed(format!("cannot write to standard output: {cause}")),
+    })
+}
+
+/// Tells the user why a statement or the command has failed.
+pub(crate) fn report(error: &Error) {
+    clear_bar();
+    if !matches!(error, Error::ClosedPipe) {
+        say(format_args!("error: {error}"));
+    }
+}
 
 /// Tells the user something that does not stop the command.
 pub(crate) fn note(message: impl Display) {
@@ -20,7 +42,7 @@ pub(crate) fn say(message: impl Display) {
     let print = || {
         for line in message.lines() {
             // Nobody is left to tell when standard error is closed.
-            let _ = writeln!(std::io::stderr(), "{}", escape(line));
+            let _ = writeln!(io::stderr(), "{}", escape(line));
         }
     };
     match &*BAR.lock() {

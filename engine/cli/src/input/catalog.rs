@@ -32,7 +32,8 @@ pub(crate) struct Catalog {
     inner: Arc<dyn SchemaProvider>,
     /// The session owns the catalog, so this is weak.
     session: Weak<RwLock<SessionState>>,
-    opener: Opener,
+    /// For the paths that statements name.
+    pub(super) opener: Opener,
     named: Mutex<Vec<NamedTable>>,
     /// By path, with the files that each was opened with.
     paths: Mutex<HashMap<String, (Vec<InputFile>, Table)>>,
@@ -45,6 +46,7 @@ struct NamedTable {
     name: String,
     pattern: String,
     is_hive: bool,
+    opener: Opener,
     files: Vec<InputFile>,
     /// A statement may drop it, or give its name to another table.
     table: Weak<dyn TableProvider>,
@@ -84,15 +86,18 @@ impl Catalog {
         pattern: &str,
         listing: Listing,
         is_hive: bool,
+        opener: &Opener,
     ) -> Result<()> {
         let is_stream = listing.is_stream();
-        let files = self.opener.files_of(listing)?;
-        let table = self.open(files.clone(), is_hive)?;
+        let files = opener.files_of(listing)?;
+        let table = self.open(opener, files.clone(), is_hive)?;
+        self.deregister_table(&name)?;
         if !is_stream {
             self.named.lock().push(NamedTable {
                 name: name.clone(),
                 pattern: pattern.to_owned(),
                 is_hive,
+                opener: opener.clone(),
                 files,
                 table: Arc::downgrade(&table),
             });
@@ -112,11 +117,14 @@ impl Catalog {
             .sql
             .is_empty();
         let names: Vec<_> = self.named.lock().iter().map(|t| t.name.clone()).collect();
-        for (index, name) in names.into_iter().enumerate() {
+        for name in names {
             let Some(current) = self.inner.table(&name).await? else {
                 continue;
             };
-            let named = &mut self.named.lock()[index];
+            let mut all_named = self.named.lock();
+            let Some(named) = all_named.iter_mut().find(|named| named.name == name) else {
+                continue;
+            };
             // Listing a bucket is slow, and has only just been done.
             let is_fresh = is_first && crate::remote::is_url(&named.pattern);
             if !is_fresh
@@ -130,13 +138,14 @@ impl Catalog {
     }
 
     fn refresh(&self, named: &mut NamedTable) -> Result<()> {
-        let listing = Listing::of(&named.pattern, self.opener.all_files);
-        let files = listing.and_then(|listing| self.opener.files_of(listing));
+        let listing = Listing::of(&named.pattern, named.opener.all_files);
+        let files = listing.and_then(|listing| named.opener.files_of(listing));
         if are_same(files.as_deref().unwrap_or_default(), &named.files) {
             return Ok(());
         }
         named.files = files.clone().unwrap_or_default();
-        self.replace(named, self.open(files?, named.is_hive)?)
+        let table = self.open(&named.opener, files?, named.is_hive)?;
+        self.replace(named, table)
     }
 
     fn replace(&self, named: &mut NamedTable, table: Table) -> Result<()> {
@@ -146,9 +155,14 @@ impl Catalog {
         Ok(())
     }
 
-    /// Replaces each partitioned table of the current statement for which a wider schema has been
+    /// The names that the current statement has looked up.
+    pub(crate) fn tables_of_statement(&self) -> Vec<String> {
+        self.statement.lock().tables.clone()
+    }
+
+    /// Replaces each partitioned table among `used` for which a wider schema has been
     /// found. With `open_all`, all their files are looked at first. True if any was replaced.
-    pub(crate) fn widen(&self, open_all: bool) -> Result<bool> {
+    pub(crate) fn widen(&self, used: &[String], open_all: bool) -> Result<bool> {
         let successor = |table: &Table| {
             let table = table.downcast_ref::<PartitionedTable>()?;
             if open_all {
@@ -159,7 +173,7 @@ impl Catalog {
             self.watch(&successor, table.files());
             Some(successor)
         };
-        let (used, mut has_widened) = (self.statement.lock().tables.clone(), false);
+        let mut has_widened = false;
         for named in self.named.lock().iter_mut() {
             let table = named.table.upgrade().filter(|_| used.contains(&named.name));
             if let Some(wider) = table.as_ref().and_then(successor) {
@@ -178,22 +192,21 @@ impl Catalog {
 
     /// Gives every partitioned table the schema of all its files, for a caller that cannot plan twice.
     pub(super) fn widen_all(&self) -> Result<()> {
-        let names = self.named.lock().iter().map(|t| t.name.clone()).collect();
-        self.statement.lock().tables = names;
-        self.widen(true).map(drop)
+        let names: Vec<_> = self.named.lock().iter().map(|t| t.name.clone()).collect();
+        self.widen(&names, true).map(drop)
     }
 
-    fn open(&self, files: Vec<InputFile>, is_hive: bool) -> Result<Table> {
+    fn open(&self, opener: &Opener, files: Vec<InputFile>, is_hive: bool) -> Result<Table> {
         let mut parts = without_empty_parts(files.clone());
         let columns = match is_hive {
-            true => hive::assign_partitions(&mut parts, &self.opener.text)?,
+            true => hive::assign_partitions(&mut parts, &opener.text)?,
             false => Default::default(),
         };
         let table = if columns.is_empty() {
             hive::note_unread_partitions(&parts);
-            self.opener.open(files.clone(), &columns)?
+            opener.open(files.clone(), &columns)?
         } else {
-            Arc::new(PartitionedTable::open(self.opener.clone(), parts, columns)?)
+            Arc::new(PartitionedTable::open(opener.clone(), parts, columns)?)
         };
         self.watch(&table, &files);
         Ok(table)
@@ -234,7 +247,7 @@ impl Catalog {
         let files = self.opener.files_of(listing)?;
         let table = match known {
             Some((seen, table)) if are_same(&seen, &files) => table,
-            _ => self.open(files.clone(), true)?,
+            _ => self.open(&self.opener, files.clone(), true)?,
         };
         (self.paths.lock()).insert(path.to_owned(), (files, table.clone()));
         Ok(Some(table))
@@ -273,6 +286,7 @@ impl SchemaProvider for Catalog {
     }
 
     fn deregister_table(&self, name: &str) -> PlanResult<Option<Table>> {
+        self.named.lock().retain(|named| named.name != name);
         self.inner.deregister_table(name)
     }
 

@@ -94,6 +94,16 @@ impl TableArgs {
 
     /// Like [`Self::register`], for a caller that tells the catalog of each statement.
     pub(crate) fn install(&self, context: &SessionContext, scratch: &Path) -> Result<Arc<Catalog>> {
+        let workers = Workers::new(context.copied_config().target_partitions());
+        external::install(context, workers.clone());
+        let opener = Opener::new(self.text.clone(), self.all_files, workers, scratch);
+        let catalog = Catalog::install(context, opener)?;
+        self.add_to(&catalog)?;
+        Ok(catalog)
+    }
+
+    /// Opens each table with these options, in place of any table of its name.
+    pub(crate) fn add_to(&self, catalog: &Catalog) -> Result<()> {
         // All names and paths are checked first, since opening a large CSV file reads all of it.
         let mut found: Vec<(String, &str, Listing)> = Vec::new();
         for flag in &self.tables {
@@ -107,14 +117,13 @@ impl TableArgs {
             listing.note_passed_over();
             found.push((name, path, listing));
         }
-        let workers = Workers::new(context.copied_config().target_partitions());
-        external::install(context, workers.clone());
-        let opener = Opener::new(self.text.clone(), self.all_files, workers, scratch);
-        let catalog = Catalog::install(context, opener)?;
+        let opener = catalog
+            .opener
+            .with_options(self.text.clone(), self.all_files);
         for (name, pattern, listing) in found {
-            catalog.add(name, pattern, listing, self.hive)?;
+            catalog.add(name, pattern, listing, self.hive, &opener)?;
         }
-        Ok(catalog)
+        Ok(())
     }
 }
 

@@ -42,6 +42,15 @@ impl Opener {
         }
     }
 
+    /// An opener for the same session, with other options.
+    pub(super) fn with_options(&self, text: TextArgs, all_files: bool) -> Self {
+        Self {
+            text,
+            all_files,
+            ..self.clone()
+        }
+    }
+
     /// The current version of each file of a listing. A stream is copied first.
     pub(super) fn files_of(&self, listing: Listing) -> Result<Vec<InputFile>> {
         let local = |path: &PathBuf| {

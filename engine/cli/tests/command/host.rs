@@ -21,10 +21,10 @@ fn doctor_gives_the_mend_for_what_is_amiss() {
         sandbox
             .run("doctor -m 100%")
             .ok()
-            .contains("mend: lower --memory-limit")
+            .contains("fix: lower --memory-limit")
     );
     let ran = sandbox.run("doctor --spill-dir file/spill");
-    assert!(ran.stdout.contains("mend: name a folder"), "{ran:?}");
+    assert!(ran.stdout.contains("fix: name a folder"), "{ran:?}");
     ran.fails(2, &["file/spill"]);
 }
 

@@ -11,10 +11,12 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::file::metadata::ParquetMetaDataReader;
 use datafusion::parquet::file::properties::WriterProperties;
-use datafusion::prelude::{ParquetReadOptions, SessionConfig, SessionContext};
-use futures::TryStreamExt;
+use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use spillring::RuntimeBuilder;
-use spillring_cli::{Content, Error, OutputArgs, Result, RuntimeArgs, TableArgs, split_statements};
+use spillring_cli::{
+    Content, Error, Execution, OutputArgs, Parameters, Result, RuntimeArgs, Session, TableArgs,
+    split_statements,
+};
 
 use crate::serve::{DEFAULT_SCHEDULER, scratch_folder};
 
@@ -95,26 +97,20 @@ impl Query {
                 LogicalPlan::EmptyRelation(empty) if empty.schema.fields().is_empty() => continue,
                 _ => Content::Rows,
             };
-            let mut batches = frame.execute_stream().await?;
-            let mut writer = output.begin(batches.schema(), content)?;
-            while let Some(batch) = batches.try_next().await? {
-                writer.write(&batch)?;
-            }
-            writer.finish()?;
+            let execution = Execution::of(frame, Some(content)).await?;
+            execution.write(&mut output).await?;
         }
         output.commit()
     }
 
-    /// Each table's Parquet files. Executors have none of our forgiving readers, so a table in any
+    /// Each table's Parquet files. Executors have none of our CSV, JSON and Arrow readers, so a table in any
     /// other format is first copied into `scratch` as Parquet.
     async fn parquet_tables(
         &self,
         builder: RuntimeBuilder,
         scratch: &Path,
     ) -> Result<Vec<(String, Vec<PathBuf>)>> {
-        let here = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
-        spillring_datafusion::install(&here, &builder.build().map_err(Error::usage)?)?;
-        let _copies = self.tables.register(&here, scratch)?;
+        let here = Session::open(builder, Some(NonZero::<usize>::MIN), &self.tables)?;
         let mut tables = Vec::new();
         for (name, files) in self.tables.parquet_files()? {
             let copy = scratch.join(format!("{}.parquet", tables.len()));
@@ -127,23 +123,20 @@ impl Query {
     }
 }
 
-async fn copy_to_parquet(context: &SessionContext, table: &str, path: &Path) -> Result<()> {
+async fn copy_to_parquet(session: &Session, table: &str, path: &Path) -> Result<()> {
     let unwritable = |cause: &dyn std::fmt::Display| {
         Error::Failed(format!("cannot write {}: {cause}", path.display()))
     };
-    let mut batches = context
-        .table(TableReference::bare(table))
-        .await?
-        .execute_stream()
-        .await?;
+    let sql = format!("select * from \"{}\"", table.replace('"', "\"\""));
+    let query = session.plan(&sql, Parameters::new()).await?;
+    let rows = session.start(&query).await?;
     let file = File::create(path).map_err(|cause| unwritable(&cause))?;
     let small_groups =
         WriterProperties::builder().set_max_row_group_bytes(Some(TASK_BYTES as usize / 2));
-    let writer = ArrowWriter::try_new(file, batches.schema(), Some(small_groups.build()));
+    let writer = ArrowWriter::try_new(file, rows.schema(), Some(small_groups.build()));
     let mut writer = writer.map_err(|cause| unwritable(&cause))?;
-    while let Some(batch) = batches.try_next().await? {
-        writer.write(&batch).map_err(|cause| unwritable(&cause))?;
-    }
+    let write = |batch| writer.write(&batch).map_err(|cause| unwritable(&cause));
+    rows.for_each(write).await?;
     writer.close().map(drop).map_err(|cause| unwritable(&cause))
 }
 

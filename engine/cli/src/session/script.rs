@@ -68,7 +68,7 @@ pub fn split_statements(script: &str) -> Result<Vec<Statement<'_>>> {
 }
 
 /// Whether a prompt has all of a statement, or must wait for more lines.
-pub(super) fn is_complete(script: &str) -> bool {
+pub(crate) fn is_complete(script: &str) -> bool {
     match Tokenizer::new(&GenericDialect, script).tokenize() {
         Ok(tokens) => tokens
             .iter()

@@ -7,8 +7,8 @@ use clap::Args;
 use spillring::{Tier, TierKind};
 use spillring_io::{Backend, CostModel, Direction};
 
-use crate::command::print;
-use crate::{Error, Result, RuntimeArgs, terminal};
+use crate::terminal::{self, print};
+use crate::{Error, Result, RuntimeArgs};
 
 #[derive(Args, Debug)]
 #[command(after_help = "\
@@ -16,7 +16,7 @@ Examples:
   spillring calibrate --spill-dir /mnt/nvme/spill > tiers.toml
   spillring calibrate --config tiers.toml --seconds 10
 
-It writes a nameless file of up to 1 GiB in each folder. Run it while the disks are idle.")]
+It writes a temporary file of up to 1 GiB in each folder. Run it while the disks are idle.")]
 pub(crate) struct CalibrateArgs {
     /// How long to measure each folder [default: 2 on an SSD, 10 on an HDD]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]

@@ -1,16 +1,16 @@
-//! The command line, and the process around a subcommand.
+//! The command line, and the process around a subcommand. Each subcommand is a module.
+
+mod calibrate;
+mod doctor;
+mod sql;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::{Error, Result, calibrate, doctor, sql, terminal};
-
-/// Planning recurses once for each operator of an expression. Only the pages it touches are real.
-pub(crate) const STACK_BYTES: usize = 128 << 20;
+use crate::{Error, Result, STACK_BYTES, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,7 +31,7 @@ struct Cli {
 enum Command {
     /// Run SQL over Parquet, CSV, JSON Lines and Arrow files
     Sql(Box<sql::SqlArgs>),
-    /// Report what this host allows (ring, direct IO, tiers, limits), and how to mend it
+    /// Report what this host allows (io_uring, direct IO, tiers, limits), and how to fix problems
     Doctor(doctor::DoctorArgs),
     /// Measure each tier and print its configuration
     Calibrate(calibrate::CalibrateArgs),
@@ -45,16 +45,22 @@ enum Command {
 
 /// Runs the `spillring` command on the process's arguments.
 pub fn main() -> ExitCode {
+    run_command(std::env::args_os()).into()
+}
+
+/// Runs the `spillring` command, and gives the status to exit with. The first argument is the
+/// program's name. It takes over the process: its allocator, its signals and its logging.
+pub fn run_command(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     spillring::tune_allocator();
-    let Cli { command } = Cli::parse_from(std::env::args_os().map(shield_comment));
-    run_to_exit(move || match command {
+    let Cli { command } = Cli::parse_from(arguments.into_iter().map(shield_comment));
+    run_to_status(move || match command {
         Command::Sql(args) => sql::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Calibrate(args) => calibrate::run(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "spillring", &mut script);
-            print(&String::from_utf8_lossy(&script))
+            terminal::print(&String::from_utf8_lossy(&script))
         }
     })
 }
@@ -69,6 +75,10 @@ fn shield_comment(argument: OsString) -> OsString {
 
 /// Runs `work` on a deep stack, reports its error, and gives the status to exit with.
 pub fn run_to_exit(work: impl FnOnce() -> Result<()> + Send + 'static) -> ExitCode {
+    run_to_status(work).into()
+}
+
+fn run_to_status(work: impl FnOnce() -> Result<()> + Send + 'static) -> u8 {
     let thread = std::thread::Builder::new()
         .name("main".to_owned())
         .stack_size(STACK_BYTES);
@@ -79,25 +89,6 @@ pub fn run_to_exit(work: impl FnOnce() -> Result<()> + Send + 'static) -> ExitCo
         )),
         Err(cause) => Err(Error::Failed(format!("cannot start a thread: {cause}"))),
     };
-    outcome.map_or_else(|error| report(&error), |()| ExitCode::SUCCESS)
-}
-
-pub(crate) fn report(error: &Error) -> ExitCode {
-    terminal::clear_bar();
-    if !matches!(error, Error::ClosedPipe) {
-        terminal::say(format_args!("error: {error}"));
-    }
-    error.exit_status().into()
-}
-
-/// Writes to standard output. Unlike `print!`, it does not panic when that is closed.
-pub(crate) fn print(text: &str) -> Result<()> {
-    let mut stdout = io::stdout();
-    let written = stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush());
-    written.map_err(|cause| match cause.kind() {
-        io::ErrorKind::BrokenPipe => Error::ClosedPipe,
-        _ => Error::Failed(format!("cannot write to standard output: {cause}")),
-    })
+    let outcome = outcome.inspect_err(terminal::report);
+    outcome.map_or_else(|error| error.exit_status(), |()| 0)
 }

@@ -2,8 +2,7 @@
 
 mod progress;
 mod prompt;
-mod script;
-mod session;
+mod runner;
 mod signals;
 mod trace;
 mod warnings;
@@ -18,9 +17,9 @@ use clap::{Args, ValueHint};
 use encoding_rs::UTF_8;
 use serde::Serialize;
 
-pub use self::script::{Statement, split_statements};
-use self::session::Session;
+use self::runner::Runner;
 use crate::output::PendingFile;
+use crate::session::{Session, Statement, split_statements};
 use crate::{Error, Output, OutputArgs, Result, RuntimeArgs, TableArgs, limits};
 
 const EXAMPLES: &str = "\
@@ -87,16 +86,21 @@ pub(crate) fn run(args: &SqlArgs) -> Result<()> {
     let script = args.script()?;
     let statements = script.as_deref().map(split_statements).transpose()?;
 
-    let mut session = Session::start(builder, args.threads, &args.tables, interrupts)?;
+    let mut runner = Runner {
+        session: Session::open(builder, args.threads, &args.tables)?,
+        interrupts,
+        output_rows: 0,
+    };
     let outcome = match &statements {
-        Some(statements) => run_script(&mut session, statements, &mut output),
-        None => prompt::run(&mut session, &mut output),
+        Some(statements) => run_script(&mut runner, statements, &mut output),
+        None => prompt::run(&mut runner, &mut output),
     };
 
     // The counters and the timeline of a failed run are the ones most worth reading.
-    let stats = stats.map_or(Ok(()), |file| write_stats(file, &session, start));
+    let stats = stats.map_or(Ok(()), |file| write_stats(file, &runner, start));
     let trace = trace.map_or(Ok(()), trace::Trace::finish);
-    session.leave();
+    // The process's exit frees memory and unnamed files sooner than dropping the session would.
+    std::mem::forget(runner);
     outcome.and_then(|()| output.commit()).and(stats).and(trace)
 }
 
@@ -133,14 +137,14 @@ impl SqlArgs {
     }
 }
 
-fn run_script(session: &mut Session, statements: &[Statement], output: &mut Output) -> Result<()> {
+fn run_script(runner: &mut Runner, statements: &[Statement], output: &mut Output) -> Result<()> {
     if statements.is_empty() {
         return Err(Error::usage(
             "no SQL was given: pass it as an argument, with -f FILE or on standard input",
         ));
     }
     for statement in statements {
-        session
+        runner
             .execute(statement.text, output)
             .map_err(|error| match error {
                 Error::Failed(cause) if statements.len() > 1 => Error::Failed(format!(
@@ -153,11 +157,11 @@ fn run_script(session: &mut Session, statements: &[Statement], output: &mut Outp
     Ok(())
 }
 
-fn write_stats(file: PendingFile, session: &Session, start: Instant) -> Result<()> {
+fn write_stats(file: PendingFile, runner: &Runner, start: Instant) -> Result<()> {
     let stats = Stats {
-        output_rows: session.output_rows(),
+        output_rows: runner.output_rows,
         elapsed_seconds: start.elapsed().as_secs_f64(),
-        runtime: session.runtime().stats(),
+        runtime: runner.session.runtime().stats(),
     };
     let json = serde_json::to_string_pretty(&stats).map_err(Error::failed)?;
     let written = file

@@ -1,4 +1,4 @@
-//! Ctrl-C and its kin.
+//! Handles SIGINT (Ctrl-C), SIGTERM and SIGXFSZ.
 //!
 //! A signal ends the process at once, from a thread that nothing else can keep busy. Spill files
 //! have no names, so there is little to clean up. At a prompt, Ctrl-C cancels the statement instead.

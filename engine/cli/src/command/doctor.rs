@@ -1,4 +1,4 @@
-//! `spillring doctor`: what this host allows, and how to mend what it does not.
+//! `spillring doctor`: what this host allows, and how to fix what it does not.
 //!
 //! Every finding comes from trying the thing, since a setting can be overruled by another.
 
@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit};
 use spillring::{RuntimeBuilder, Tier};
 use spillring_io::{Backend, DeviceKind, DeviceOptions, Scheduler, Volume, VolumeOptions};
 
-use crate::command::print;
+use crate::terminal::print;
 use crate::{Error, Result, RuntimeArgs};
 
 /// What the process may hold above the limit.
@@ -35,16 +35,16 @@ pub(crate) struct DoctorArgs {
 struct Finding {
     subject: String,
     state: String,
-    /// What to do, if something is amiss.
-    mend: Option<&'static str>,
+    /// What to do, if something is wrong.
+    fix: Option<&'static str>,
 }
 
 impl Finding {
-    fn new(subject: &str, state: String, mend: Option<&'static str>) -> Self {
+    fn new(subject: &str, state: String, fix: Option<&'static str>) -> Self {
         Self {
             subject: subject.to_owned(),
             state,
-            mend,
+            fix,
         }
     }
 }
@@ -66,13 +66,13 @@ pub(crate) fn run(args: &DoctorArgs) -> Result<()> {
     for Finding {
         subject,
         state,
-        mend,
+        fix,
     } in findings
     {
-        let verdict = if mend.is_some() { "warn" } else { "ok" };
-        let _ = writeln!(report, "{verdict:<5} {subject:<14} {state}");
-        if let Some(mend) = mend {
-            let _ = writeln!(report, "{:<20} mend: {mend}", "");
+        let level = if fix.is_some() { "warn" } else { "ok" };
+        let _ = writeln!(report, "{level:<5} {subject:<14} {state}");
+        if let Some(fix) = fix {
+            let _ = writeln!(report, "{:<20} fix: {fix}", "");
         }
     }
     print(&report)?;
@@ -93,7 +93,7 @@ fn ring() -> Finding {
             .lines()
             .any(|line| line.split_whitespace().eq(["Seccomp:", "2"]))
     });
-    let mend = match switch.trim() {
+    let fix = match switch.trim() {
         "1" | "2" => "run `sysctl kernel.io_uring_disabled=0` on the host",
         _ if is_filtered => {
             "allow io_uring_setup, io_uring_enter and io_uring_register in the seccomp profile"
@@ -101,7 +101,7 @@ fn ring() -> Finding {
         _ => "use a recent kernel that is built with io_uring",
     };
     let state = format!("refused on Linux {kernel}: {refusal}; spills go through threads");
-    Finding::new("io_uring", state, Some(mend))
+    Finding::new("io_uring", state, Some(fix))
 }
 
 fn memory(builder: &RuntimeBuilder) -> Finding {
@@ -112,11 +112,11 @@ fn memory(builder: &RuntimeBuilder) -> Finding {
         BinaryBytes(limit),
         BinaryBytes(available)
     );
-    let mend = "lower --memory-limit: the process takes up to 32 MiB more, and its code besides";
+    let fix = "lower --memory-limit: the process takes up to 32 MiB more, and its code besides";
     Finding::new(
         "memory",
         state,
-        (limit.saturating_add(SLACK_BYTES) > available).then_some(mend),
+        (limit.saturating_add(SLACK_BYTES) > available).then_some(fix),
     )
 }
 
@@ -145,7 +145,7 @@ fn spill_folder(tier: &Tier, folder: &Path) -> Finding {
     };
     let free = disk.f_bavail.saturating_mul(disk.f_bsize.unsigned_abs());
     let place = format!("{}, {} free", folder.display(), BinaryBytes(free));
-    let (state, mend) = match volume.buffered_reason() {
+    let (state, fix) = match volume.buffered_reason() {
         _ if matches!(disk.f_type as u32, TMPFS_MAGIC | RAMFS_MAGIC) => (
             "held in memory, so spilling frees nothing".to_owned(),
             Some("spill to a folder on a disk; in a container, mount a volume"),
@@ -163,7 +163,7 @@ fn spill_folder(tier: &Tier, folder: &Path) -> Finding {
                 ),
         ),
     };
-    Finding::new(&subject, format!("{place}, {state}"), mend)
+    Finding::new(&subject, format!("{place}, {state}"), fix)
 }
 
 fn unusable(subject: &str, folder: &Path, cause: &dyn std::error::Error) -> Finding {

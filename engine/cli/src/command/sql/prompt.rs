@@ -7,16 +7,15 @@ use rustyline::error::ReadlineError;
 use rustyline::history::{FileHistory, History};
 use rustyline::{Behavior, Config, DefaultEditor};
 
-use super::script::{is_complete, split_statements};
-use super::session::Session;
-use crate::command::report;
+use super::runner::Runner;
+use crate::session::{is_complete, split_statements};
 use crate::{Error, Output, Result, terminal};
 
 const HELP: &str = "\
 End a statement with ';'. `show tables;` lists the tables and `describe NAME;` shows one's columns.
 Ctrl-C stops a statement. Ctrl-D or `quit` leaves.";
 
-pub(super) fn run(session: &mut Session, output: &mut Output) -> Result<()> {
+pub(super) fn run(runner: &mut Runner, output: &mut Output) -> Result<()> {
     // History is a convenience: a home that is missing or read-only is no reason to stop.
     let (mut history, path) = (FileHistory::with_config(&config()?), history_path());
     let _ = path.as_ref().map(|path| history.load(path));
@@ -24,12 +23,12 @@ pub(super) fn run(session: &mut Session, output: &mut Output) -> Result<()> {
     while let Some(script) = read_script(&mut history)? {
         let _ = history.add(script.trim_end());
         let _ = path.as_ref().map(|path| history.append(path));
-        match run_typed(session, &script, output) {
+        match run_typed(runner, &script, output) {
             Ok(()) => {}
             // Part of a result may be in the file, which must then never appear.
             Err(error) if output.is_unfinished() => return Err(error),
             Err(error @ Error::ClosedPipe) => return Err(error),
-            Err(error) => _ = report(&error),
+            Err(error) => terminal::report(&error),
         }
     }
     Ok(())
@@ -79,12 +78,12 @@ fn read_script(history: &mut FileHistory) -> Result<Option<String>> {
     Ok(Some(script))
 }
 
-fn run_typed(session: &mut Session, script: &str, output: &mut Output) -> Result<()> {
+fn run_typed(runner: &mut Runner, script: &str, output: &mut Output) -> Result<()> {
     for statement in split_statements(script)? {
-        let (start, rows_before) = (Instant::now(), session.output_rows());
-        session.interrupts.cancel_on_next();
-        session.execute(statement.text, output)?;
-        let rows = session.output_rows() - rows_before;
+        let (start, rows_before) = (Instant::now(), runner.output_rows);
+        runner.interrupts.cancel_on_next();
+        runner.execute(statement.text, output)?;
+        let rows = runner.output_rows - rows_before;
         let noun = if rows == 1 { "row" } else { "rows" };
         terminal::say(format_args!(
             "{rows} {noun} in {:.3} s",
