@@ -2,6 +2,7 @@
 # make install PREFIX=DIR  installs them with the headers and the pkg-config file
 # make check               installs a debug build under target/, and runs the tests against that
 # make header              generates include/spillring.h again, with cbindgen
+# make check-header        fails if that would change it
 
 PREFIX ?= /usr/local
 PROFILE ?= release
@@ -14,7 +15,7 @@ BUILT := $(abspath $(CARGO_TARGET_DIR))/$(if $(filter dev,$(PROFILE)),debug,$(PR
 STAGE := $(abspath $(CARGO_TARGET_DIR))/c-check
 ROOT := $(DESTDIR)$(PREFIX)
 
-.PHONY: all install check header
+.PHONY: all install check header check-header
 
 all:
 	$(CARGO) build --locked -p spillring-c --profile $(PROFILE)
@@ -28,8 +29,13 @@ install: all
 	sed 's|@PREFIX@|$(abspath $(PREFIX))|; s|@VERSION@|$(VERSION)|' spillring.pc.in \
 	  > $(ROOT)/lib/pkgconfig/spillring.pc
 
+GENERATE := $(CBINDGEN) --quiet --config cbindgen.toml src/lib.rs
+
 header:
-	$(CBINDGEN) --quiet --config cbindgen.toml --output include/spillring.h src/lib.rs
+	$(GENERATE) --output include/spillring.h
+
+check-header:
+	$(GENERATE) | diff -u include/spillring.h -
 
 FLAGS := -O1 -g -Wall -Wextra -Wpedantic -Werror -pthread
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
