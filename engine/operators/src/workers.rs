@@ -9,9 +9,13 @@ use parking_lot::Mutex;
 use crate::{Error, Result};
 
 /// A host's whole plan may run on a thread that pulls an input.
-const STACK_BYTES: usize = 16 << 20;
+pub(crate) const STACK_BYTES: usize = 16 << 20;
 /// A position has the input's index above this many bits, and the row's number in them.
 const ROW_BITS: u32 = 44;
+
+pub(crate) fn spawn_failed(error: std::io::Error) -> Error {
+    Error::External(format!("cannot start a thread for an operator: {error}").into())
+}
 
 /// Inputs that several threads pull from.
 pub(crate) struct Inputs<I> {
@@ -60,8 +64,7 @@ impl<T, I: Iterator<Item = Result<T>> + Send> Inputs<I> {
             let helpers: Vec<_> = (1..threads).map(spawn).collect();
             let mut results = vec![guarded(0)];
             results.extend(helpers.into_iter().map(|helper| {
-                let failed = |error| format!("cannot start a thread for the {name}: {error}");
-                let helper = helper.map_err(|error| Error::External(failed(error).into()))?;
+                let helper = helper.map_err(spawn_failed)?;
                 helper.join().unwrap_or_else(|panic| resume_unwind(panic))
             }));
             results.into_iter().collect()

@@ -3,7 +3,7 @@
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
-use super::Fold;
+use super::monoid::Fold;
 use crate::Result;
 use crate::ordinal::{self, validity};
 

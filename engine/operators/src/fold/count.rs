@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array};
 use arrow::datatypes::DataType;
 
-use super::Fold;
+use super::monoid::Fold;
 use crate::Result;
 
 #[derive(Clone)]

@@ -6,7 +6,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, i256};
 use bytemuck::Pod;
 
-use super::{Fold, Total};
+use super::monoid::{Fold, Total};
 use crate::ordinal::{self, Ordinal, Wide, decimal_digits, validity};
 use crate::{Error, Result};
 

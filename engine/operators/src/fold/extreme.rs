@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
-use super::{Fold, Rank};
+use super::monoid::{Fold, Rank};
 use crate::Result;
 use crate::ordinal::{self, Ordinal, validity};
 

@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, Float64Array};
 use arrow::datatypes::DataType;
 use bytemuck::{Pod, Zeroable};
 
-use super::{Fold, Total};
+use super::monoid::{Fold, Total};
 use crate::Result;
 use crate::ordinal::{floats, validity};
 

@@ -9,8 +9,8 @@ use arrow::datatypes::{
     IntervalMonthDayNanoType, IntervalUnit, IntervalYearMonthType,
 };
 
-use super::Fold;
 use super::exact::overflow;
+use super::monoid::Fold;
 use crate::Result;
 
 #[derive(Clone)]

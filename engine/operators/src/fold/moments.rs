@@ -7,8 +7,8 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use bytemuck::{Pod, Zeroable};
 
-use super::Fold;
 use super::float::{MaybeFloat, results};
+use super::monoid::Fold;
 use crate::Result;
 
 #[derive(Clone, Copy)]

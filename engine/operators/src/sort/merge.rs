@@ -16,9 +16,10 @@ use super::cut::{Cutter, Slice};
 use super::order::{SCRATCH_BYTES, SCRATCH_WORDS, order};
 use super::run::Run;
 use super::sizes::{SMALLEST_SLICE_BYTES, Sizes};
-use super::{Sort, spawn_failed};
+use super::spec::Spec;
 use crate::Result;
 use crate::flat::{Columns, Gather, Layout, Page, Positions, Table};
+use crate::workers::spawn_failed;
 
 /// Slices that may be in progress or waiting for the consumer, for each thread.
 const SLICES_PER_THREAD: usize = 2;
@@ -59,7 +60,7 @@ struct Queue<P> {
 }
 
 struct Shared<P> {
-    sort: Sort,
+    sort: Spec,
     /// With the number of slices cut so far.
     cutter: Mutex<(Cutter, usize)>,
     queue: Mutex<Queue<P>>,
@@ -74,14 +75,14 @@ struct Workspace {
 }
 
 impl Workspace {
-    fn new(sort: &Sort) -> Self {
+    fn new(sort: &Spec) -> Self {
         Self {
             rows: [Table::new(sort.layout.column_count())],
             scratch: Vec::new(),
         }
     }
 
-    fn put_in_order<P: Part>(&mut self, sort: &Sort, slice: Slice) -> Result<Vec<P>> {
+    fn put_in_order<P: Part>(&mut self, sort: &Spec, slice: Slice) -> Result<Vec<P>> {
         let _span = tracing::debug_span!("merge slice").entered();
         let [table] = &mut self.rows;
         table.clear();
@@ -148,7 +149,7 @@ pub(super) struct Merge<P: Part> {
 }
 
 impl<P: Part> Merge<P> {
-    pub fn start(sort: &Sort, pool: &Pool, sizes: Sizes, runs: Vec<Run>) -> Result<Self> {
+    pub fn start(sort: &Spec, pool: &Pool, sizes: Sizes, runs: Vec<Run>) -> Result<Self> {
         let (threads, slice_bytes, memory) = reserve(sort, pool, sizes, &runs)?;
         let cutter = Cutter::new(sort.keys.clone(), runs, slice_bytes, sizes.prefetch_bytes());
         let shared = Shared {
@@ -229,7 +230,7 @@ impl<P: Part> Drop for Merge<P> {
 }
 
 /// Chooses the number of threads and the size of a slice, and reserves their memory.
-fn reserve(sort: &Sort, pool: &Pool, sizes: Sizes, runs: &[Run]) -> Result<(usize, usize, Memory)> {
+fn reserve(sort: &Spec, pool: &Pool, sizes: Sizes, runs: &[Run]) -> Result<(usize, usize, Memory)> {
     let largest_page_bytes = runs.iter().map(Run::largest_page_bytes).max().unwrap_or(0);
     let largest_row_bytes = largest_page_bytes + SCRATCH_BYTES;
     let total_bytes: usize = runs.iter().map(Run::size_bytes).sum();

@@ -2,19 +2,19 @@
 
 use spillring::Pool;
 
-use super::Sort;
 use super::merge::Merge;
-use super::run::Run;
+use super::run::{Run, sizes_beside};
 use super::sizes::Sizes;
+use super::spec::Spec;
 use crate::Result;
 use crate::flat::{PageWriter, Table};
 
 /// Merges runs into longer ones until the rest can be merged at once. It rewrites no more runs than
 /// that takes.
-pub(super) fn reduce(sort: &Sort, pool: &Pool, runs: Vec<Run>) -> Result<Vec<Run>> {
+pub(super) fn reduce(sort: &Spec, pool: &Pool, runs: Vec<Run>) -> Result<Vec<Run>> {
     let mut runs = std::collections::VecDeque::from(runs);
     loop {
-        let sizes = Sizes::beside(pool, &runs);
+        let sizes = sizes_beside(pool, &runs);
         let needed_bytes: usize = runs.iter().map(page_bytes_of).sum();
         let room_bytes = sizes.fan_in_bytes();
         if needed_bytes <= room_bytes || runs.len() <= 2 {
@@ -42,7 +42,7 @@ fn page_bytes_of(run: &Run) -> usize {
 }
 
 fn merge_into_run(
-    sort: &Sort,
+    sort: &Spec,
     pool: &Pool,
     sizes: Sizes,
     group: Vec<Run>,

@@ -2,9 +2,9 @@
 
 use spillring::{Block, Need, Pool};
 
-use super::Sort;
 use super::order::{SCRATCH_BYTES, order};
-use super::sizes::FRAME_BYTES;
+use super::sizes::{FRAME_BYTES, Sizes};
+use super::spec::Spec;
 use crate::Result;
 use crate::flat::{Gather, PAGE_ROWS, Page, StoredPage};
 
@@ -41,9 +41,14 @@ impl Run {
     }
 }
 
+/// The sizes for a merge, while these runs exist.
+pub(super) fn sizes_beside<'a>(pool: &Pool, runs: impl IntoIterator<Item = &'a Run>) -> Sizes {
+    Sizes::of(pool).less_records(runs.into_iter().map(|run| run.pages.len()).sum())
+}
+
 /// Sorts pages in memory.
 pub(super) struct PageSorter<'a> {
-    pub sort: &'a Sort,
+    pub sort: &'a Spec,
     pub pool: &'a Pool,
     /// The size of the pages to make.
     pub page_bytes: usize,

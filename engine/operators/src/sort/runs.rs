@@ -15,14 +15,15 @@ use super::cutoff::Cutoff;
 use super::order::SCRATCH_BYTES;
 use super::run::{PageSorter, Run};
 use super::sizes::{FRAME_BYTES, LARGEST_PAGE_BYTES, Sizes, THREAD_BYTES};
+use super::spec::Spec;
 use super::sweep::Sweep;
 use super::waiting::Waiting;
-use super::{Sort, spawn_failed};
 use crate::Result;
 use crate::flat::{Columns, Page, PageWriter};
+use crate::workers::{STACK_BYTES, spawn_failed};
 
 pub(super) fn build<I>(
-    sort: &Sort,
+    sort: &Spec,
     pool: &Pool,
     inputs: Vec<I>,
     cutoff: Option<Cutoff>,
@@ -54,7 +55,7 @@ where
         let spawn = |_| {
             let thread = std::thread::Builder::new().name("spillring-sort".into());
             thread
-                .stack_size(INPUT_STACK_BYTES)
+                .stack_size(STACK_BYTES)
                 .spawn_scoped(scope, || shared.work(|| ()))
         };
         // A small input stays on one thread, where its ties keep their order from run to run.
@@ -80,11 +81,8 @@ where
     Ok(runs)
 }
 
-/// A host's whole plan may run on a thread that pulls an input.
-const INPUT_STACK_BYTES: usize = 16 << 20;
-
 struct Shared<'a, I> {
-    sort: &'a Sort,
+    sort: &'a Spec,
     pool: &'a Pool,
     cutoff: Option<&'a Cutoff<'a>>,
     threads: usize,

@@ -2,8 +2,6 @@
 
 use spillring::{Block, Pool};
 
-use super::run::Run;
-
 /// A pinned block counts as its length rounded up to this.
 pub(super) const FRAME_BYTES: usize = Block::UNIT_BYTES;
 /// What the runtime charges for a block, even one on disk.
@@ -39,13 +37,8 @@ impl Sizes {
         }
     }
 
-    /// For a merge, while these runs exist.
-    pub fn beside<'a>(pool: &Pool, runs: impl IntoIterator<Item = &'a Run>) -> Self {
-        Self::of(pool).less_records(runs.into_iter().map(|run| run.pages.len()).sum())
-    }
-
     /// The runtime lets records take up to half of its memory.
-    fn less_records(self, pages: usize) -> Self {
+    pub fn less_records(self, pages: usize) -> Self {
         Self {
             share_bytes: self.share_bytes - (pages * RECORD_BYTES).min(self.share_bytes / 2),
         }

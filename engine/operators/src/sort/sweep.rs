@@ -11,10 +11,10 @@ use std::ops::Range;
 use parking_lot::Mutex;
 use spillring::{Need, Pool};
 
-use super::Sort;
 use super::compare::FlatKey;
 use super::run::Run;
 use super::sizes::LARGEST_PAGE_BYTES;
+use super::spec::Spec;
 use super::waiting::Waiting;
 use crate::Result;
 use crate::flat::{Column, Columns, Gather, PAGE_ROWS, Page, Positions, StoredPage};
@@ -61,7 +61,7 @@ impl Turn {
 
 impl<'a> Sweep<'a> {
     /// Whether to sweep, if the runs would otherwise be so many that their pages had this size.
-    pub fn pays(sort: &Sort, page_bytes: usize) -> bool {
+    pub fn pays(sort: &Spec, page_bytes: usize) -> bool {
         page_bytes < LARGEST_PAGE_BYTES / 2
             && sort.layout.column_count() <= MOST_COLUMNS
             && !sort.keys.is_empty()

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::SelectPlan;
 use super::narrow::{Narrowing, SAMPLE_VALUES, ordinals};
+use super::plan::SelectPlan;
 use crate::Result;
 use crate::aggregate::budget::Budget;
 use crate::aggregate::preaggregate::Radix;
