@@ -17,8 +17,8 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF};
+use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 
 use self::arithmetic::CheckArithmetic;
 pub(crate) use self::size::{QUERY_DEPTH, check_size};

@@ -25,8 +25,8 @@ mod rows;
 mod set_operations;
 mod spelling;
 mod timestamps;
-mod window_calls;
 mod unnest;
+mod window_calls;
 
 use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;

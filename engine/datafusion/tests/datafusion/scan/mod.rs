@@ -2,8 +2,8 @@
 
 mod bounds;
 mod damage;
-mod joins;
 mod filters;
+mod joins;
 mod planning;
 mod values;
 mod writers;

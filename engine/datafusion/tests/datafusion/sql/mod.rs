@@ -1,7 +1,7 @@
 //! The corrections to DataFusion's SQL.
 
-mod joins;
 mod decimals;
+mod joins;
 mod json;
 mod lateral;
 mod limits;
