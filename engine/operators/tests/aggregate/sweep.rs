@@ -89,7 +89,9 @@ fn every_call_takes_every_type_of_key_and_value() {
 #[test]
 fn any_mix_of_calls_is_right_at_any_limit_and_thread_count() {
     let types = random::types();
-    for seed in 0..std::env::var("SEEDS").map_or(14, |seeds| seeds.parse().unwrap()) {
+    let seeds = std::env::var("SPILLRING_SEEDS").unwrap_or("0..14".into());
+    let (first, end) = seeds.split_once("..").expect("a range, such as 0..100");
+    for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
         let rng = &mut Rng::with_seed(seed);
         let types = [(); 2].map(|()| rng.choice(&types).unwrap());
         let (limit, threads) = [(2, 1), (3, 2), (8, 3), (256, 2)][seed as usize % 4];

@@ -232,14 +232,16 @@ async fn play(seed: u64, steps: usize) -> usize {
     answered
 }
 
-/// `SPILLRING_SEEDS=100` plays more of them.
+/// `SPILLRING_SEEDS=4..100` plays other sequences.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn results_are_the_same_with_views_on_and_off() {
-    let seeds = std::env::var("SPILLRING_SEEDS").map_or(4, |count| count.parse().unwrap());
+    let seeds = std::env::var("SPILLRING_SEEDS").unwrap_or("0..4".into());
+    let (first, end) = seeds.split_once("..").expect("a range, such as 0..100");
+    let (first, end): (u64, u64) = (first.parse().unwrap(), end.parse().unwrap());
     let mut answered = 0;
-    for seed in 0..seeds {
+    for seed in first..end {
         answered += play(seed, 70).await;
     }
     println!("views answered {answered} queries");
-    assert!(answered as u64 >= 10 * seeds);
+    assert!(answered as u64 >= 10 * (end - first));
 }
