@@ -159,6 +159,7 @@ pub(crate) use join::{
 };
 pub(crate) use operands::{columns_read, renumber};
 pub(crate) use recursive::RecursiveExec;
+pub(crate) use shared::ExecutionId;
 pub(crate) use slice::SliceExec;
 pub(crate) use sort::{SortExec, SortScope};
 pub(crate) use totals::TotalsExec;

@@ -6,7 +6,7 @@
 use std::any::Any;
 use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion::execution::TaskContext;
@@ -49,6 +49,28 @@ impl SharedStates {
     pub(super) fn forget(&self, seat: &SharedSeat) {
         let forgotten = self.0.lock().remove(&seat.seat);
         drop(forgotten);
+    }
+}
+
+/// Tells one execution of a query from another. Those that were not admitted are all equal.
+#[derive(Debug)]
+pub(crate) struct ExecutionId(Weak<SharedStates>);
+
+impl ExecutionId {
+    pub(crate) fn of(context: &TaskContext) -> Self {
+        let states = context.session_config().get_extension();
+        Self(states.as_ref().map_or_else(Weak::new, Arc::downgrade))
+    }
+
+    /// Whether it was admitted, and has ended.
+    pub(crate) fn is_over(&self) -> bool {
+        self.0.strong_count() == 0 && !self.0.ptr_eq(&Weak::new())
+    }
+}
+
+impl PartialEq for ExecutionId {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0)
     }
 }
 

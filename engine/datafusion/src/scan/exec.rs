@@ -35,6 +35,7 @@ use super::file::RowGroup;
 use super::filter::ScanFilter;
 use super::reader::{Allowance, Reader};
 use super::{order, statistics};
+use crate::exec::ExecutionId;
 
 /// Below this size, a second thread costs more than it saves.
 const PARALLEL_BYTES: usize = 1 << 20;
@@ -55,7 +56,7 @@ pub(crate) struct ParquetScanExec {
     statistics: Arc<Statistics>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
-    run: Mutex<Run>,
+    runs: Mutex<Vec<(ExecutionId, Run)>>,
 }
 
 /// What the session that plans a scan has to run it with.
@@ -65,7 +66,8 @@ pub(super) struct Resources {
     pub limit_bytes: usize,
 }
 
-/// One execution of the plan. A partition that starts a second time begins the next.
+/// One pass over the rows, in one execution of a query. A partition that starts a second time begins
+/// the next pass.
 #[derive(Debug, Default)]
 struct Run {
     started: Vec<usize>,
@@ -129,7 +131,7 @@ impl ParquetScanExec {
             statistics: Arc::new(statistics),
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             metrics: ExecutionPlanMetricsSet::new(),
-            run: Mutex::default(),
+            runs: Mutex::default(),
         }
     }
 
@@ -201,7 +203,7 @@ impl ParquetScanExec {
             statistics: Arc::clone(&self.statistics),
             properties: Arc::clone(&self.properties),
             metrics: ExecutionPlanMetricsSet::new(),
-            run: Mutex::default(),
+            runs: Mutex::default(),
             ..*self
         }
     }
@@ -210,8 +212,15 @@ impl ParquetScanExec {
         self.properties.partitioning.partition_count()
     }
 
-    fn join_run(&self, partition: usize) -> Arc<Queue> {
-        let mut run = self.run.lock();
+    fn join_run(&self, partition: usize, context: &TaskContext) -> Arc<Queue> {
+        let (execution, mut runs) = (ExecutionId::of(context), self.runs.lock());
+        runs.retain(|(execution, _)| !execution.is_over());
+        let known = runs.iter().position(|(other, _)| *other == execution);
+        let at = known.unwrap_or_else(|| {
+            runs.push((execution, Run::default()));
+            runs.len() - 1
+        });
+        let run = &mut runs[at].1;
         if run.started.contains(&partition) {
             *run = Run::default();
         }
@@ -297,7 +306,7 @@ impl ExecutionPlan for ParquetScanExec {
                 .flatten()
                 .boxed()
         } else if options.enable_file_stream_work_stealing {
-            let (queue, bytes) = (self.join_run(partition), self.reader_bytes);
+            let (queue, bytes) = (self.join_run(partition, &context), self.reader_bytes);
             let open = async move {
                 let first = queue.readers.fetch_add(1, Ordering::Relaxed) == 0;
                 let admitted = first || reader.try_reserve(bytes);
