@@ -13,7 +13,6 @@ use datafusion::common::exec_datafusion_err;
 use datafusion::config::ConfigNonZeroUsize;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::disk_manager::DiskManagerBuilder;
-use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionStateBuilder, TaskContext};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -101,14 +100,6 @@ pub(crate) fn enter(
     let rows = batch_size::rows(plan, runtime.limit_bytes()).min(config.batch_size());
     let env = on_pools(&context.runtime_env(), runtime, pools)?;
     Ok(derive(context, config.clone().with_batch_size(rows), env))
-}
-
-/// The limit of the memory pool, which need not be ours.
-pub(crate) fn limit_bytes(env: &RuntimeEnv) -> usize {
-    match env.memory_pool.memory_limit() {
-        MemoryLimit::Finite(bytes) => bytes,
-        _ => usize::MAX,
-    }
 }
 
 #[derive(Default)]

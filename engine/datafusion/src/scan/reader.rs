@@ -12,7 +12,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
@@ -28,7 +28,6 @@ use super::filter::ScanFilter;
 use super::predicate::Kind;
 use super::zip::{Batches, ColumnStream, zip};
 use super::{bloom, page_index};
-use crate::host::limit_bytes;
 
 const BATCH_BYTES: usize = 1 << 20;
 const MIN_ALLOWANCE_BYTES: usize = 12 << 20;
@@ -263,6 +262,14 @@ impl Reader {
             room -= bytes;
         }
         bands
+    }
+}
+
+/// The limit of the memory pool, which need not be ours.
+pub(super) fn limit_bytes(env: &RuntimeEnv) -> usize {
+    match env.memory_pool.memory_limit() {
+        MemoryLimit::Finite(bytes) => bytes,
+        _ => usize::MAX,
     }
 }
 

@@ -17,9 +17,9 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::exec::Resources;
 use super::file::{ParquetFile, ParquetInput};
 use super::file_list::FileList;
+use super::reader::limit_bytes;
 use super::request::ScanRequest;
 use super::statistics;
-use crate::host::limit_bytes;
 use crate::schema::{Caveat, CaveatKind, SchemaUnion};
 
 /// Local Parquet files as one table, whose scans hold a page of each column at a time and cut
