@@ -3,6 +3,9 @@
 //! The pass makes blocks worth ten times the budget, then reads them back in order. In each half,
 //! the computation on a block is tuned to last as long as its IO. Ideally the pass then takes no
 //! longer than either alone; with write-behind and prefetch off it takes their sum or more.
+//!
+//! That speed-up has two factors. A pass that looks ahead keeps many requests in the disk's queue,
+//! which alone would bring it to the sum of the computation and the IO. Overlap does the rest.
 
 mod harness;
 
@@ -169,6 +172,8 @@ fn main() -> Result<()> {
     let ratios = serde_json::json!({
         "wall_over_ideal": wall / f64::max(computation, io),
         "speedup_over_synchronous": synchronous / wall,
+        "speedup_from_queue_depth": synchronous / (computation + io),
+        "speedup_from_overlap": (computation + io) / wall,
         "computation_over_io": computation / io,
     });
     println!("{ratios}");

@@ -1,4 +1,6 @@
-//! What it costs to pin and unpin a block that is in memory, and whether other blocks add to that.
+//! What it costs to pin and unpin a block that is in memory, and how that grows with the blocks in use.
+//!
+//! The larger set no longer fits the processor's first cache, so an `Arc` is timed on both sets too.
 
 mod harness;
 
@@ -6,54 +8,54 @@ use std::{hint::black_box, sync::Arc, time::Instant};
 
 use spillring::{Block, Result, Share};
 
-const CYCLED: usize = 64;
-const CYCLES: usize = 20_000;
+const SETS: [usize; 2] = [64, 6400];
+/// For each timing. Both sets divide it.
+const GUARDS: usize = 1_280_000;
 const ROUNDS: usize = 21;
 
-/// Makes `CYCLED * factor` blocks in a runtime of their own.
-fn register(factor: usize) -> Result<Vec<Block>> {
+/// Makes blocks in a runtime of their own.
+fn allocate(count: usize) -> Result<Vec<Block>> {
     let runtime = harness::builder()?.with_memory_limit(256 << 20).build()?;
     let [pool] = runtime.admit_blocking([Share::named("pin").at_least(4096)])?;
-    (0..CYCLED * factor)
+    (0..count)
         .map(|_| Ok(pool.allocate_blocking(4096)?.unpin()))
         .collect()
 }
 
-/// Nanoseconds to take and drop a guard, cycling over items that are spread through `items`.
+/// Nanoseconds to take and drop a guard, cycling over all the items.
 fn time<T, G>(items: &[T], guard: impl Fn(&T) -> G) -> f64 {
-    let cycled: Vec<&T> = items.iter().step_by(items.len() / CYCLED).collect();
     let start = Instant::now();
-    for _ in 0..CYCLES {
-        for item in &cycled {
+    for _ in 0..GUARDS / items.len() {
+        for item in items {
             black_box(&guard(item));
         }
     }
-    start.elapsed().as_nanos() as f64 / (CYCLES * CYCLED) as f64
+    start.elapsed().as_nanos() as f64 / GUARDS as f64
 }
 
 fn main() -> Result<()> {
-    let arcs: Vec<Arc<[u8; 40]>> = (0..CYCLED).map(|_| Arc::new([0; 40])).collect();
-    let (few, many) = (register(1)?, register(100)?);
+    let arcs = SETS.map(|count| Vec::from_iter((0..count).map(|_| Arc::new([0_u8; 40]))));
+    let blocks = [allocate(SETS[0])?, allocate(SETS[1])?];
     let pin = |block: &Block| block.pin_blocking().expect("the block is in memory");
-    let rounds: Vec<[f64; 3]> = (0..ROUNDS)
-        .map(|_| [time(&arcs, Arc::clone), time(&few, pin), time(&many, pin)])
-        .collect();
+    let round = |_| [0, 1].map(|set| [time(&arcs[set], Arc::clone), time(&blocks[set], pin)]);
+    let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
 
-    let [arc, few, many] =
-        std::array::from_fn(|row| harness::median(rounds.iter().map(|round| round[row])));
     println!("nanoseconds, medians of {ROUNDS} rounds");
-    println!("{:<36}{arc:>8.1}", "Arc clone and drop");
     println!(
-        "{:<36}{few:>8.1}",
-        format!("pin and unpin, {CYCLED} blocks")
+        "{:<8}{:>20}{:>16}",
+        "in use", "Arc clone and drop", "pin and unpin"
     );
-    println!(
-        "{:<36}{many:>8.1}",
-        format!("pin and unpin, {} blocks", CYCLED * 100)
-    );
-    println!(
-        "{}",
-        serde_json::json!({ "pin_over_arc_clone": few / arc, "cost_growth": many / few })
-    );
+    let [[arc, few], [many_arcs, many]] = [0, 1].map(|set| {
+        let [arc, pin] =
+            [0, 1].map(|of| harness::median(rounds.iter().map(|round| round[set][of])));
+        println!("{:<8}{arc:>20.1}{pin:>16.1}", SETS[set]);
+        [arc, pin]
+    });
+    let ratios = serde_json::json!({
+        "pin_over_arc_clone": few / arc,
+        "cost_growth": many / few,
+        "arc_cost_growth": many_arcs / arc,
+    });
+    println!("{ratios}");
     Ok(())
 }
