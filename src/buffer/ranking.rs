@@ -14,7 +14,10 @@ use super::{
     shard::{BlockRef, ShardState},
     slot::{BlockId, BlockState, Flag, Need},
 };
-use crate::tier::{Extent, Stored, TierId};
+use crate::{
+    sync::Work,
+    tier::{Extent, Stored, TierId},
+};
 
 fn tick(clock: &AtomicU32) -> NonZeroU32 {
     NonZeroU32::new(clock.fetch_add(1, Relaxed).wrapping_add(1)).unwrap_or(NonZeroU32::MAX)
@@ -79,6 +82,9 @@ impl ShardState {
         }
         let (storage, slot) = (&self.manager.storage, &mut self.table[id]);
         let now = tick(&storage.read_clock);
+        if storage.reuse.record(slot.last_read.is_some()) {
+            self.manager.signal.raise(Work::Rebalance);
+        }
         let (Some(before), Some(copy)) = (slot.last_read.replace(now), slot.copy) else {
             return;
         };

@@ -11,7 +11,7 @@ pub enum Need {
     /// Before most other blocks: it leaves memory last, and goes to the hottest tier with room.
     Soon,
     /// After most other blocks: it leaves memory first, the latest so hinted before the others,
-    /// and goes to a colder tier if the hot one is filling up.
+    /// and goes to a colder tier if the hot one is filling up while other blocks are read repeatedly.
     Later,
     /// One more time: after that pin it leaves memory first, and the read earns it no hotter tier.
     Once,

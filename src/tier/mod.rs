@@ -5,6 +5,7 @@ mod compress;
 mod extent;
 mod files;
 mod placement;
+mod reuse;
 mod seal;
 mod settings;
 mod space;

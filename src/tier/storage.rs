@@ -11,6 +11,7 @@ use super::{
     extent::Extent,
     files::{Files, is_in_memory},
     placement::{TierId, Tiers},
+    reuse::ReuseCounter,
     seal::Seal,
     settings::{Compression, Tier},
 };
@@ -52,6 +53,7 @@ pub(crate) struct Storage {
     /// Count the reads, and the moves in the LRU lists. They run only where blocks can migrate.
     pub(crate) read_clock: AtomicU32,
     pub(crate) rank_clock: AtomicU32,
+    pub(crate) reuse: ReuseCounter,
     levels: Vec<Level>,
     tier_by_folder: Vec<TierId>,
     tiers: TimedMutex<Tiers>,
@@ -96,6 +98,7 @@ impl Storage {
                 .fold(LARGEST_RELEASE_BATCH_BYTES, u64::min),
             read_clock: 0.into(),
             rank_clock: 0.into(),
+            reuse: ReuseCounter::default(),
             levels: tiers.iter().map(level).collect(),
             tier_by_folder: tiers.iter().enumerate().flat_map(folders_of).collect(),
             tiers: TimedMutex::new(placement, timer),
@@ -124,10 +127,14 @@ impl Storage {
     }
 
     /// The tier that a block should go to: the hottest with room, and for a cold block, to spare.
+    /// No room is spared while no block is being read again.
     pub(crate) fn choose(&self, bytes: u64, is_cold: bool) -> TierId {
         match self.tier_count() {
             1 => TierId(0),
-            _ => self.tiers.lock().choose(bytes, is_cold),
+            _ => self
+                .tiers
+                .lock()
+                .choose(bytes, is_cold && self.reuse.is_high()),
         }
     }
 
@@ -139,7 +146,10 @@ impl Storage {
 
     /// What should leave the tier. Once demotion is under way, it goes on to a lower fill.
     pub(crate) fn excess_bytes(&self, tier: TierId, is_demoting: bool) -> u64 {
-        self.tiers.lock().excess_bytes(tier, is_demoting)
+        match self.reuse.is_high() {
+            true => self.tiers.lock().excess_bytes(tier, is_demoting),
+            false => 0,
+        }
     }
 
     /// Finds room in `preferred`, else in a colder tier, else in a hotter one. It may block.

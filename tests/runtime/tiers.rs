@@ -6,6 +6,7 @@ use spillring_io::{Fault, SimulatedDisk};
 use crate::fixture::*;
 
 const LEN: usize = 16 * KIB;
+const REPEATS: u64 = 20;
 
 /// A runtime of 1 MiB on an SSD of 1 MiB and an HDD without a bound.
 fn two_tiers(hardware: &Hardware) -> (Runtime, [SimulatedDisk; 2]) {
@@ -27,10 +28,39 @@ fn blocks_read(runtime: &Runtime) -> [u64; 2] {
     [tiers[0].blocks_read, tiers[1].blocks_read]
 }
 
+/// Shows the runtime that blocks are read repeatedly, which makes it keep room on the SSD.
+fn read_repeatedly(runtime: &Runtime) {
+    let blocks = fill(&pool(runtime, LEN), 1, LEN);
+    for _ in 0..REPEATS {
+        evict_all(runtime, &blocks);
+        check_all(&blocks);
+    }
+    drop(blocks);
+    eventually(runtime, |stats| stats.tiers[0].used_bytes == 0);
+}
+
+#[test]
+fn blocks_that_are_read_once_fill_the_hot_tier_and_stay_there() {
+    let hardware = Hardware::new();
+    let (runtime, _) = two_tiers(&hardware);
+    let pool = pool(&runtime, LEN);
+    let blocks = [(); 2].map(|()| {
+        let blocks = fill(&pool, 40, LEN);
+        blocks.iter().for_each(|block| block.hint(Need::Later));
+        evict_all(&runtime, &blocks);
+        blocks
+    });
+    assert_eq!(runtime.stats().tiers[0].used_bytes, 1 << 20);
+    blocks.iter().for_each(|blocks| check_all(blocks));
+    assert_eq!(blocks_read(&runtime), [64, 16]);
+    assert_eq!(runtime.stats().tiers[0].blocks_demoted, 0);
+}
+
 #[test]
 fn the_hot_tier_keeps_its_last_room_for_blocks_that_are_not_needed_later() {
     let hardware = Hardware::new();
     let (runtime, _) = two_tiers(&hardware);
+    read_repeatedly(&runtime);
     let pool = pool(&runtime, LEN);
     let spill = |count, need| {
         let blocks = fill(&pool, count, LEN);
@@ -41,13 +71,14 @@ fn the_hot_tier_keeps_its_last_room_for_blocks_that_are_not_needed_later() {
     let _later = [spill(40, Need::Later), spill(40, Need::Later)];
     assert_eq!(runtime.stats().tiers[0].used_bytes, 864 << 10);
     check_all(&spill(3, Need::Soon));
-    assert_eq!(blocks_read(&runtime), [3, 0]);
+    assert_eq!(blocks_read(&runtime), [REPEATS + 3, 0]);
 }
 
 #[test]
 fn cold_blocks_move_down_and_those_that_keep_being_read_move_up() {
     let hardware = Hardware::new();
     let (runtime, _) = two_tiers(&hardware);
+    read_repeatedly(&runtime);
     let pool = pool(&runtime, LEN);
     let hot = fill(&pool, 20, LEN);
     evict_all(&runtime, &hot);
@@ -73,7 +104,7 @@ fn cold_blocks_move_down_and_those_that_keep_being_read_move_up() {
     };
     assert_eq!(
         [read_hot(), read_hot(), read_hot()],
-        [[0, 20], [0, 40], [20, 40]]
+        [[REPEATS, 20], [REPEATS, 40], [REPEATS + 20, 40]]
     );
     assert_eq!(runtime.stats().tiers[1].blocks_promoted, 20);
     check_all(&others);
