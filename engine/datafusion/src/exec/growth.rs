@@ -12,7 +12,7 @@ use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_plan::ColumnarValue;
 
 use super::Expression;
-use crate::pieces::{PIECE_BYTES, add_row_bytes};
+use crate::pieces::{PIECE_BYTES, add_row_bytes, cut_by_bytes};
 
 /// A batch may grow by this many computed values of varying length, or this many bytes of constants
 /// in each row, without being cut.
@@ -90,8 +90,17 @@ pub(crate) fn can_grow(expressions: &[Expression], schema: &Schema) -> bool {
     values > HARMLESS_VALUES || constant_bytes > HARMLESS_CONSTANT_BYTES
 }
 
+/// Slices of `batch`, from each of which `expressions` make a bounded number of bytes.
+pub(super) fn slices(
+    expressions: &[Expression],
+    batch: RecordBatch,
+) -> impl Iterator<Item = RecordBatch> + use<> {
+    let ranges = cut_by_bytes(made_bytes(expressions, &batch));
+    ranges.map(move |rows| batch.slice(rows.start, rows.len()))
+}
+
 /// For each row, the bytes of all that `expressions` compute from it, intermediate values included.
-pub(super) fn made_bytes(expressions: &[Expression], batch: &RecordBatch) -> Vec<usize> {
+fn made_bytes(expressions: &[Expression], batch: &RecordBatch) -> Vec<usize> {
     let mut made = vec![0; batch.num_rows()];
     for expression in expressions.iter().filter(|root| !root.is::<Column>()) {
         let sizes = result_bytes(expression, batch, &mut made);

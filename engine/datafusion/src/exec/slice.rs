@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -14,9 +13,8 @@ use datafusion::physical_plan::{
 };
 use futures::{TryStreamExt, stream};
 
-use super::growth::made_bytes;
+use super::growth::slices;
 use super::{Expression, Plan};
-use crate::pieces::cut_by_bytes;
 
 /// Passes its input on in slices, from each of which `expressions` make a bounded number of bytes.
 #[derive(Debug)]
@@ -66,12 +64,7 @@ impl ExecutionPlan for SliceExec {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let expressions = self.expressions.clone();
-        let slices = move |batch: RecordBatch| {
-            let ranges = cut_by_bytes(made_bytes(&expressions, &batch));
-            stream::iter(
-                ranges.map(move |rows| Result::<_>::Ok(batch.slice(rows.start, rows.len()))),
-            )
-        };
+        let slices = move |batch| stream::iter(slices(&expressions, batch).map(Result::<_>::Ok));
         let batches = self.input.execute(partition, context)?;
         let batches = batches.map_ok(slices).try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(

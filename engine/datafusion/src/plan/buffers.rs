@@ -16,7 +16,10 @@ use datafusion::physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, Partitioning, replace_children_if_necessary,
 };
 
-use crate::exec::{self, AdmitExec, Plan, RecursiveExec, SliceExec, UnionExec, UnnestExec};
+use crate::exec::{
+    self, AdmitExec, Expression, JoinExec, Plan, RecursiveExec, SIDES, SliceExec, UnionExec,
+    UnnestExec,
+};
 
 #[derive(Debug)]
 pub(super) struct BoundBuffers;
@@ -79,6 +82,11 @@ fn without_exchange(exchange: &RepartitionExec) -> Option<Plan> {
 }
 
 fn with_sliced_input(plan: Plan) -> Result<Plan> {
+    if let Some(join) = plan.downcast_ref::<JoinExec>() {
+        let condition = &join.spec().condition;
+        let inputs = SIDES.map(|side| sliced(&join.inputs()[side], condition.operands(side)));
+        return replace_children_if_necessary(plan, inputs.into());
+    }
     let evaluates = plan.is::<ProjectionExec>() || plan.is::<FilterExec>() || exec::is_ours(&plan);
     let ([input], true) = (&plan.children()[..], evaluates) else {
         return Ok(plan);
@@ -88,9 +96,13 @@ fn with_sliced_input(plan: Plan) -> Result<Plan> {
         expressions.push(expression.clone());
         Ok(TreeNodeRecursion::Continue)
     })?;
-    if !exec::can_grow(&expressions, &input.schema()) {
-        return Ok(plan);
+    let input = sliced(input, expressions);
+    replace_children_if_necessary(plan, vec![input])
+}
+
+fn sliced(input: &Plan, expressions: Vec<Expression>) -> Plan {
+    match exec::can_grow(&expressions, &input.schema()) {
+        true => Arc::new(SliceExec::new(input.clone(), expressions.into())),
+        false => input.clone(),
     }
-    let sliced = Arc::new(SliceExec::new(Plan::clone(input), expressions.into()));
-    replace_children_if_necessary(plan, vec![sliced])
 }

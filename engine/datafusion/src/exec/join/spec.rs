@@ -3,12 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::common::cast::as_boolean_array;
 use spillring_operators::join::{Inequality, Join, JoinColumn, JoinKind, Side};
 
+use crate::exec::growth::{can_grow, slices};
 use crate::exec::operands::{Evaluator, Operands};
 use crate::exec::{Expression, Plan, column, columns_read, from_host, listed, renumber};
 
@@ -33,6 +35,15 @@ pub(crate) struct JoinCondition {
 impl JoinCondition {
     pub(crate) fn is_hashed(&self) -> bool {
         !self.keys.is_empty() && self.inequalities.is_empty()
+    }
+
+    /// What is computed from each row of one input.
+    pub(crate) fn operands(&self, side: Side) -> Vec<Expression> {
+        let keys = self.keys.iter().map(|key| &key.operands);
+        let compared = self.inequalities.iter().map(|(operands, _)| operands);
+        keys.chain(compared)
+            .map(|operands| operands[side].clone())
+            .collect()
     }
 
     pub(super) fn expressions(&self) -> impl Iterator<Item = &Expression> {
@@ -150,15 +161,29 @@ impl JoinSpec {
         if let Some(filter) = filter {
             let read = paired_schema(&inputs[0].schema(), &inputs[1].schema()).project(&reads)?;
             let filter = renumber(filter, &reads, &read)?;
+            let grows = can_grow(std::slice::from_ref(&filter), &read);
             join = join.with_filter(tested, move |pairs| {
-                let test = || {
-                    let values = filter.evaluate(pairs)?.into_array(pairs.num_rows())?;
-                    let values = cast(&values, &DataType::Boolean)?;
-                    Ok(as_boolean_array(&values)?.clone())
+                let passed = match grows {
+                    true => test_in_slices(&filter, pairs),
+                    false => test(&filter, pairs),
                 };
-                test().map_err(from_host)
+                passed.map_err(from_host)
             });
         }
         Ok((join, [left, right]))
     }
+}
+
+fn test(filter: &Expression, pairs: &RecordBatch) -> Result<BooleanArray> {
+    let values = filter.evaluate(pairs)?.into_array(pairs.num_rows())?;
+    Ok(as_boolean_array(&cast(&values, &DataType::Boolean)?)?.clone())
+}
+
+/// [`test`] for a filter that makes large values from small ones.
+fn test_in_slices(filter: &Expression, pairs: &RecordBatch) -> Result<BooleanArray> {
+    let mut passed = BooleanArray::builder(pairs.num_rows());
+    for slice in slices(std::slice::from_ref(filter), pairs.clone()) {
+        passed.append_array(&test(filter, &slice)?);
+    }
+    Ok(passed.finish())
 }

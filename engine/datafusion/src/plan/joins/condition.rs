@@ -7,13 +7,13 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::conjunction_opt;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column};
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal};
+use datafusion::physical_expr::{ScalarFunctionExpr, conjunction_opt};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use spillring_operators::join::{Inequality, JoinKind, Side};
 
 use super::band;
-use crate::exec::{Expression, JoinCondition, JoinKey, column, columns_read, paired_schema};
+use crate::exec::{Expression, JoinCondition, JoinKey, SIDES, column, columns_read, paired_schema};
 
 /// `expression` with each column replaced by what `source` gives for its index.
 pub(super) fn substitute(
@@ -73,6 +73,15 @@ pub(super) fn analyze(
     if yields_pairs && !keys.is_empty() && candidates.len() < 2 {
         candidates.clear();
     }
+    // Operands are computed for every row, even one that a key or another conjunct would rule out.
+    let is_guarded = !keys.is_empty() || others.len() > candidates.len();
+    if is_guarded && !matches!(kind, JoinKind::AsOf(_)) {
+        candidates.retain(|each| {
+            !SIDES
+                .iter()
+                .any(|&at| may_refuse(&each.operands[at], schemas[at]))
+        });
+    }
     let mut inequalities = Vec::new();
     for chosen in choose(&candidates) {
         inequalities.push((chosen.operands.clone(), chosen.inequality));
@@ -85,6 +94,27 @@ pub(super) fn analyze(
         inequalities,
         filter: conjunction_opt(others.into_iter().flatten()),
     })
+}
+
+/// Whether `operand` fails on ordinary values: it parses text, or divides by a column.
+fn may_refuse(operand: &Expression, schema: &Schema) -> bool {
+    let is_text = |value: &Expression| value.data_type(schema).is_ok_and(|of| of.is_string());
+    let parses = || !is_text(operand) && operand.children().into_iter().any(is_text);
+    let refuses = match operand.downcast_ref::<BinaryExpr>() {
+        Some(binary) => {
+            matches!(binary.op(), Operator::Divide | Operator::Modulo)
+                && !binary.right().is::<Literal>()
+        }
+        None => match operand.downcast_ref::<ScalarFunctionExpr>() {
+            Some(call) => call.name().starts_with("to_") && parses(),
+            None => operand.is::<CastExpr>() && parses(),
+        },
+    };
+    refuses
+        || operand
+            .children()
+            .into_iter()
+            .any(|child| may_refuse(child, schema))
 }
 
 /// The two that promise the fewest pairs: bounds in opposite directions, best of all on one value.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{JoinSide, JoinType, NullEquality, Result};
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, lit};
+use datafusion::physical_expr::expressions::{BinaryExpr, LambdaVariable, lit};
 use datafusion::physical_expr::split_conjunction;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -68,7 +69,7 @@ impl StockJoin {
         let (paired, mut kind, mut conjuncts) =
             (paired_schema(&left, &right), kind_of(join_type), Vec::new());
         if let Some(filter) = filter {
-            let whole = substitute(filter.expression(), |at| {
+            let whole = substitute(&past_all_columns(filter.expression())?, |at| {
                 let read = &filter.column_indices()[at];
                 let is_right = read.side == JoinSide::Right;
                 column(
@@ -102,8 +103,9 @@ impl StockJoin {
         };
         let is_filtered = !self.conjuncts.is_empty();
         for (left, right) in join.on() {
-            let right = substitute(right, |at| column(&paired, width + at))?;
-            let mut key: Expression = Arc::new(BinaryExpr::new(left.clone(), operator, right));
+            let right = substitute(&past_all_columns(right)?, |at| column(&paired, width + at))?;
+            let mut key: Expression =
+                Arc::new(BinaryExpr::new(past_all_columns(left)?, operator, right));
             match (join.null_aware, is_filtered) {
                 (true, true) => {
                     key = Arc::new(BinaryExpr::new(key, Operator::IsDistinctFrom, lit(false)))
@@ -120,6 +122,22 @@ impl StockJoin {
     pub fn can_move(&self) -> bool {
         self.kind == JoinKind::Inner && !self.conjuncts.iter().any(is_volatile)
     }
+}
+
+/// A lambda's variables are numbered after the columns that it was planned over, and the conditions
+/// of our joins are evaluated over other columns. This numbers them after those of any batch.
+fn past_all_columns(expression: &Expression) -> Result<Expression> {
+    const MOST_COLUMNS: usize = 1 << 24;
+    let moved = expression.clone().transform_up(|node| {
+        Ok(match node.downcast_ref::<LambdaVariable>() {
+            Some(old) => {
+                let new = LambdaVariable::new(MOST_COLUMNS + old.index(), old.field().clone());
+                Transformed::yes(Arc::new(new) as Expression)
+            }
+            None => Transformed::no(node),
+        })
+    });
+    moved.data()
 }
 
 fn kind_of(join_type: JoinType) -> JoinKind {

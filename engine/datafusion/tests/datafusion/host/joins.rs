@@ -23,10 +23,10 @@ fn queries() -> Vec<String> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_kind_of_join_is_divided_when_its_build_side_does_not_fit() {
-    for (limit_bytes, threads) in [(4 * MIB, 1), (16 * MIB, 2)] {
+    for (limit_bytes, threads, rows) in [(4 * MIB, 1, 1000), (16 * MIB, 2, 3500)] {
         let twins = Twins::new(limit_bytes, threads)
-            .with("a", random_keys(1, 9000, 12_000), 1000)
-            .with("b", random_keys(2, 10_000, 12_000), 1000);
+            .with("a", random_keys(1, rows, 6000), 4000)
+            .with("b", random_keys(2, rows + 100, 6000), 4000);
         for sql in queries() {
             assert!(pieces(&twins.agree(&sql).await) > 0, "{sql}");
         }

@@ -33,8 +33,8 @@ async fn an_as_of_join_gives_every_left_row_its_nearest_match() {
             "50|90|NULL|NULL|NULL|10",
         ),
         (
-            "select * from trades t asof join quotes q match_condition (t.ts > q.ts) using (k)
-             where t.ts = 10"
+            "select k, t.ts, q.ts, price from trades t asof join quotes q
+             match_condition (t.ts > q.ts) using (k) where t.ts = 10"
                 .into(),
             "1 10 9 90",
         ),
@@ -103,4 +103,33 @@ async fn no_join_is_left_to_datafusion_whatever_its_settings() {
         let [all, ours] = ["JoinExec", "SpillringJoinExec"].map(|name| plan.matches(name).count());
         assert_eq!(all, ours, "{plan}");
     }
+}
+
+#[tokio::test]
+async fn a_condition_may_be_guarded_hold_a_lambda_or_make_large_values() {
+    let session = Session::new();
+    let dialect = "set datafusion.sql_parser.dialect = 'duckdb'";
+    session.run(dialect).await.unwrap();
+    let tables = "with a(k, n, l) as (values (1, 5, [1, -2]), (3, 0, [3, 4])),
+        b(k, s) as (values (1, '7'), (2, 'red'))";
+    let cases = [
+        (
+            "k from a where exists (select 1 from b where b.k = a.k and b.s::int > a.n)",
+            "1",
+        ),
+        (
+            "count(b.k) from a left join b on a.n <> 0 and 5 / a.n < b.k",
+            "1",
+        ),
+        (
+            "a.k, a.n, b.s from a join b on cardinality(array_filter(a.l, x -> x > 0)) < b.k",
+            "1 5 red",
+        ),
+        (
+            "count(*) from a join b on md5(repeat(b.s, a.n * 100000)) <> md5('')",
+            "2",
+        ),
+    ];
+    let cases = cases.map(|(query, rows)| (format!("{tables} select {query}"), rows));
+    session.gives(&cases).await;
 }
