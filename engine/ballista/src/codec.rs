@@ -11,7 +11,7 @@ use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConve
 use crate::exec::{FragmentExec, Plan};
 use crate::runner::FragmentRunner;
 use crate::shuffle::{self, Address};
-use crate::wire;
+use crate::{scan, wire};
 
 /// No protocol buffer starts with a zero byte.
 const MAGIC: &[u8] = b"\0spillring";
@@ -60,15 +60,21 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Plan> {
+        // Every stage ends in a shuffle's writer, so every scan passes through here.
+        let inputs = inputs.iter().cloned().map(|input| match self.executor {
+            Some(_) => scan::adopt(input),
+            None => Ok(input),
+        });
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let Some(bytes) = buf.strip_prefix(MAGIC) else {
-            let plan = self.inner.try_decode(buf, inputs, context, converter)?;
+            let plan = self.inner.try_decode(buf, &inputs, context, converter)?;
             return match &self.executor {
                 Some(executor) => shuffle::adopt(plan, &executor.address),
                 None => Ok(plan),
             };
         };
         let runner = self.executor.as_ref().map(|own| own.runner.clone());
-        Ok(Arc::new(wire::decode(bytes, inputs, context)?.on(runner)))
+        Ok(Arc::new(wire::decode(bytes, &inputs, context)?.on(runner)))
     }
 
     fn try_encode_udf(&self, function: &ScalarUDF, buf: &mut Vec<u8>) -> Result<()> {

@@ -29,6 +29,7 @@ mod fragment;
 mod input;
 mod node;
 mod runner;
+mod scan;
 mod scheduler;
 mod settings;
 mod shuffle;

@@ -35,9 +35,9 @@ use datafusion::prelude::SessionContext;
 use spillring::Runtime;
 
 pub use plan::frame_rule;
-#[doc(hidden)]
-pub use scan::ParquetInput;
 pub use scan::ParquetTable;
+#[doc(hidden)]
+pub use scan::{ParquetInput, bounded_partition};
 pub use sql::plan_sql;
 pub use table::execute_plan;
 pub use views::{Suggestion, ViewInfo, ViewOptions, ViewState, Views};

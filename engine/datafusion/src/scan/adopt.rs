@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Field;
+use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::plan_err;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
@@ -76,12 +76,7 @@ impl BoundedScans {
             .downcast_ref::<DataSourceExec>()?
             .downcast_to_file_source::<ParquetSource>()?;
         let schema = plan.schema();
-        let files = FileList::open(self.whole_files(scan)?, |file| {
-            match schema.fields().iter().all(|field| can_read(file, field)) {
-                true => Ok(()),
-                false => plan_err!("the table declares other types than its files have"),
-            }
-        });
+        let files = open_readable(self.whole_files(scan)?, &schema)?;
         // A limit below the filter counts the rows that pruning would drop.
         let filter = filter.filter(|_| scan.limit.is_none());
         let request = ScanRequest {
@@ -89,7 +84,7 @@ impl BoundedScans {
             schema,
             limit: scan.limit,
         };
-        files.ok()?.scan(request, resources).ok()
+        files.scan(request, resources).ok()
     }
 
     /// The files of a scan that reads all their rows, and only stored and partition columns.
@@ -117,7 +112,7 @@ impl BoundedScans {
         is_simple.then(|| inputs.collect())?
     }
 
-    fn input(&self, url: &ObjectStoreUrl, meta: &ObjectMeta) -> Option<ParquetInput> {
+    pub(super) fn input(&self, url: &ObjectStoreUrl, meta: &ObjectMeta) -> Option<ParquetInput> {
         if *url == ObjectStoreUrl::local_filesystem() {
             let path = Path::new("/").join(meta.location.as_ref());
             // Another store may be registered under the local address.
@@ -130,6 +125,17 @@ impl BoundedScans {
         let object = Object::new(store, meta.clone());
         Some(ParquetInput::remote(object, name.as_ref()))
     }
+}
+
+/// The files, if they all open and `schema` holds every value of theirs.
+pub(super) fn open_readable(inputs: Vec<ParquetInput>, schema: &Schema) -> Option<FileList> {
+    let files = FileList::open(inputs, |file| {
+        match schema.fields().iter().all(|field| can_read(file, field)) {
+            true => Ok(()),
+            false => plan_err!("the table declares other types than its files have"),
+        }
+    });
+    files.ok()
 }
 
 /// Whether the table's column holds every value of the file's.

@@ -1,5 +1,6 @@
 //! A Parquet file whose footer has been read, and its row groups.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -23,6 +24,8 @@ const LAYOUT_BYTES_PER_COLUMN: usize = 512;
 pub struct ParquetInput {
     source: Source,
     partition: Partition,
+    /// Only the row groups that start in these bytes are read. `None` reads all.
+    bytes: Option<Range<i64>>,
 }
 
 /// The partition columns of a table, and the values that they have in all rows of one file.
@@ -38,6 +41,7 @@ impl ParquetInput {
         Ok(Self {
             source: in_file(&name.display(), || Ok(Source::local(path, name)?))?,
             partition: Partition::default(),
+            bytes: None,
         })
     }
 
@@ -46,6 +50,7 @@ impl ParquetInput {
         Self {
             source: Source::remote(object, url),
             partition: Partition::default(),
+            bytes: None,
         }
     }
 
@@ -53,6 +58,10 @@ impl ParquetInput {
     pub fn with_partition(self, columns: Fields, values: Arc<[ScalarValue]>) -> Self {
         let partition = Partition { columns, values };
         Self { partition, ..self }
+    }
+
+    pub(super) fn within(self, bytes: Option<Range<i64>>) -> Self {
+        Self { bytes, ..self }
     }
 
     pub(super) fn local_path(&self) -> Option<&Path> {
@@ -67,11 +76,16 @@ pub(super) struct ParquetFile {
     pub layout: Layout,
     pub footer: ParquetMetaData,
     partition: Partition,
+    bytes: Option<Range<i64>>,
 }
 
 impl ParquetFile {
     pub fn open(input: &ParquetInput) -> Result<Self> {
-        let ParquetInput { source, partition } = input.clone();
+        let ParquetInput {
+            source,
+            partition,
+            bytes,
+        } = input.clone();
         let (footer, layout) = in_file(&source, || {
             let footer = footer::read(&source)?;
             let layout = Layout::new(footer.file_metadata(), &partition.columns);
@@ -82,6 +96,7 @@ impl ParquetFile {
             layout,
             footer,
             partition,
+            bytes,
         })
     }
 
@@ -116,7 +131,7 @@ impl ParquetFile {
                 file: Arc::clone(&self),
                 index,
             })
-            .filter(|group| group.rows() > 0)
+            .filter(|group| group.rows() > 0 && group.is_wanted())
     }
 }
 
@@ -133,6 +148,19 @@ pub(super) struct RowGroup {
 }
 
 impl RowGroup {
+    /// DataFusion's scan divides a file by the same rule, so the two can share one.
+    fn is_wanted(&self) -> bool {
+        let first = self.metadata().columns().first();
+        self.file
+            .bytes
+            .as_ref()
+            .zip(first)
+            .is_none_or(|(bytes, chunk)| {
+                let start = chunk.dictionary_page_offset();
+                bytes.contains(&start.unwrap_or(chunk.data_page_offset()))
+            })
+    }
+
     pub fn metadata(&self) -> &RowGroupMetaData {
         self.file.footer.row_group(self.index)
     }

@@ -31,6 +31,7 @@ mod request;
 mod source;
 mod statistics;
 mod table;
+mod task;
 mod thrift;
 mod zip;
 
@@ -45,6 +46,7 @@ pub(crate) use deferred::DeferredScanExec;
 pub(crate) use exec::ParquetScanExec;
 pub use file::ParquetInput;
 pub use table::ParquetTable;
+pub use task::bounded_partition;
 
 const CACHE_BYTES: usize = 1 << 20;
 

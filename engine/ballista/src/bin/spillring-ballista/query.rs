@@ -20,7 +20,7 @@ use spillring_cli::{
 
 use crate::serve::{DEFAULT_SCHEDULER, scratch_folder};
 
-/// Ballista holds all that one task sends to another in memory, so tasks should read little each.
+/// A task of this size sends little to each other task, so its shuffle seldom spills.
 const TASK_BYTES: u64 = 16 << 20;
 const PARTITIONS: (u64, u64) = (4, 1024);
 
