@@ -72,6 +72,11 @@ impl Spool {
         self.len
     }
 
+    /// The number of the first row that can still be read.
+    pub fn released(&self) -> u64 {
+        self.released
+    }
+
     pub fn append(&mut self, batch: &RecordBatch) -> Result<()> {
         self.layout.check(batch)?;
         if batch.num_rows() == 0 {

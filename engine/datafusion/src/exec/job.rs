@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -34,6 +35,7 @@ use super::{
     AggregateExec, JoinExec, Plan, RecursiveExec, SortExec, TotalsExec, UnionExec, WindowExec,
     from_host, to_host,
 };
+use crate::host;
 
 /// With room for only one, a job would often wait for its consumer to be given a core.
 const QUEUED_BATCHES: usize = 2;
@@ -159,6 +161,18 @@ impl Job {
 
     pub(super) fn lease(&self, seat: Seat) -> &Lease {
         self.leases.get(seat)
+    }
+
+    /// A job for one of several executions of `plan`, whose shared states must not mix.
+    pub(super) fn apart(&self, plan: &Plan) -> Self {
+        let shares = |plan: &Plan| Ok(as_stage(plan).and_then(Stage::shared_seat).is_some());
+        let mut job = self.clone();
+        if plan.exists(shares).unwrap_or(true) {
+            let config = self.context.session_config().clone();
+            let config = config.with_extension(Arc::new(SharedStates::default()));
+            job.context = Arc::new(host::derive(&job.context, config, job.context.runtime_env()));
+        }
+        job
     }
 
     /// Frees the shared states in `plan`, all of whose streams have been dropped.

@@ -117,7 +117,10 @@ impl Stage for RecursiveExec {
         let (pool, first) = (job.pool(self.seat), job.pull(&self.terms[0], 0, &all));
         let meter = Meter::new(pool, &self.metrics, 0);
         let (this, job) = (self.clone(), job.clone());
-        let step = move |rows| Ok(job.pull(&this.step(rows).map_err(from_host)?, 0, &all));
+        let step = move |rows| {
+            let term = this.step(rows).map_err(from_host)?;
+            Ok(job.apart(&term).pull(&term, 0, &all))
+        };
         let rows = self.operator.run(pool, first, step).map_err(to_host)?;
         let schema = Arc::new(self.schema().project(columns)?);
         let metrics = BaselineMetrics::new(&self.metrics, 0);

@@ -141,7 +141,7 @@ fn on_pools(env: &RuntimeEnv, runtime: &Runtime, pools: [Pool; 2]) -> Result<Arc
     Ok(Arc::new(env))
 }
 
-fn derive(context: &TaskContext, config: SessionConfig, env: Arc<RuntimeEnv>) -> TaskContext {
+pub(crate) fn derive(context: &TaskContext, config: SessionConfig, env: Arc<RuntimeEnv>) -> TaskContext {
     TaskContext::new(
         context.task_id(),
         context.session_id(),

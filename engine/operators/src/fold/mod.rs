@@ -16,6 +16,6 @@ mod monoid;
 
 pub(crate) use self::count::Count;
 pub(crate) use self::dispatch::{Summation, WithFold, dispatch};
-pub(crate) use self::exact::{ExactSum, NarrowSum, WideSum};
+pub(crate) use self::exact::ExactSum;
 pub(crate) use self::float::FloatSum;
 pub(crate) use self::monoid::{Fold, Rank, Total};

@@ -3,6 +3,7 @@
 //! It serves `spillring-datafusion`, and is not a stable API. All rows pass through one queue. Each
 //! step reads those that the step before it appended, and the query ends when a step appends none.
 
+mod index;
 mod seen;
 
 use std::ops::Range;
@@ -89,7 +90,9 @@ impl Iterator for WorkTable {
 
     fn next(&mut self) -> Option<Self::Item> {
         let mut queue = self.queue.lock();
-        let batch = (!self.rows.is_empty()).then(|| queue.read(self.rows.clone()))?;
+        // A step that a LIMIT has ended may still be reading when the next one has begun.
+        let is_readable = !self.rows.is_empty() && queue.released() <= self.rows.start;
+        let batch = is_readable.then(|| queue.read(self.rows.clone()))?;
         self.rows.start = match &batch {
             Ok(batch) => self.rows.start + batch.num_rows() as u64,
             Err(_) => self.rows.end,

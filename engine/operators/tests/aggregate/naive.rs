@@ -93,9 +93,9 @@ impl<'a> Naive<'a> {
         if keys.is_empty() {
             groups.insert(Vec::new(), Vec::new());
         }
+        let key_of = |row: usize| keys.iter().map(|&key| &values[key][row]).collect();
         for row in 0..table.num_rows() {
-            let key = keys.iter().map(|&key| &values[key][row]).collect();
-            groups.entry(key).or_default().push(row);
+            groups.entry(key_of(row)).or_default().push(row);
         }
         let groups = groups.into_values().collect();
         Self {

@@ -137,6 +137,15 @@ async fn a_recursive_union_drops_duplicates_at_any_limit() {
 }
 
 #[tokio::test]
+async fn many_small_steps_after_a_large_one_find_their_duplicates() {
+    // The seed overflows the hash table. One chain then counts down from it, and back into it.
+    let sql = "with recursive r as (select value n, lpad('x', 200) s from range(3000) \
+        union select case n when -400 then 7 else n - 1 end, s from r where n <= 0) \
+        select count(*), min(n) from r";
+    assert_eq!(Engine::with(6 * MIB, 2).text(sql).await, "3400 -400");
+}
+
+#[tokio::test]
 async fn explain_analyze_shows_memory_and_spills() {
     let engine = Engine::with(8 * MIB, 2);
     let groups = "select md5(value::text) s, count(*) from range(300000) group by 1";
