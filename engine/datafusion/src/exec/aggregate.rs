@@ -17,8 +17,9 @@ use datafusion::physical_plan::{
 use spillring::Pool;
 use spillring_operators::Aggregation;
 
+use super::convert::Batches;
 use super::grouping::Grouping;
-use super::job::{self, Batches, Job, Rows, Stage, Timing, awaiting_first};
+use super::job::{self, Job, Rows, Stage, Timing, awaiting_first};
 use super::lease::Lease;
 use super::meter::Meter;
 use super::operands::Evaluator;

@@ -14,8 +14,8 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
@@ -29,13 +29,13 @@ use spillring::Pool;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 
+use super::convert::{Batches, derive_context};
 use super::lease::{Demand, Lease, Leases, Seat};
 use super::shared::{Shared, SharedSeat, SharedStates};
 use super::{
     AggregateExec, JoinExec, Plan, RecursiveExec, SortExec, TotalsExec, UnionExec, WindowExec,
     from_host, to_host,
 };
-use crate::host;
 
 /// With room for only one, a job would often wait for its consumer to be given a core.
 const QUEUED_BATCHES: usize = 2;
@@ -46,8 +46,6 @@ thread_local! {
     /// While [`Job::pull`] polls a stream on this thread: the consumer of that job.
     static PULLED_FOR: RefCell<Option<watch::Receiver<()>>> = const { RefCell::new(None) };
 }
-
-pub(super) type Batches = Box<dyn Iterator<Item = spillring_operators::Result<RecordBatch>> + Send>;
 
 /// The output of an operator.
 pub(super) struct Rows {
@@ -170,7 +168,11 @@ impl Job {
         if plan.exists(shares).unwrap_or(true) {
             let config = self.context.session_config().clone();
             let config = config.with_extension(Arc::new(SharedStates::default()));
-            job.context = Arc::new(host::derive(&job.context, config, job.context.runtime_env()));
+            job.context = Arc::new(derive_context(
+                &job.context,
+                config,
+                job.context.runtime_env(),
+            ));
         }
         job
     }

@@ -5,7 +5,7 @@ use datafusion::physical_plan::metrics::{
 };
 use spillring::Pool;
 
-use super::job::Batches;
+use super::convert::Batches;
 use super::shared::holding;
 
 /// Records what happened in a pool between its making and its drop.

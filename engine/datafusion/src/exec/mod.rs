@@ -117,6 +117,7 @@ mod admit;
 mod aggregate;
 mod call;
 mod canonical;
+mod convert;
 mod fallback;
 mod foreign;
 pub(crate) mod frame;
@@ -139,18 +140,12 @@ mod union;
 mod unnest;
 mod window;
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::Schema;
-use datafusion::error::DataFusionError;
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
-use spillring_operators::Error;
-
 pub(crate) use admit::{AdmitExec, minimum_bytes};
 pub(crate) use aggregate::AggregateExec;
 pub(crate) use call::WindowCall;
 pub(crate) use canonical::{canonical, canonical_udf, is_ordered_by_bits, without_canonical};
+pub(crate) use convert::{Expression, Plan, column, derive_context};
+use convert::{from_host, listed, to_host};
 pub(crate) use fallback::FallbackExec;
 pub(crate) use grouping::Grouping;
 pub(crate) use growth::can_grow;
@@ -167,38 +162,7 @@ pub(crate) use union::UnionExec;
 pub(crate) use unnest::UnnestExec;
 pub(crate) use window::{WindowExec, WindowSpec};
 
-pub(crate) type Plan = Arc<dyn ExecutionPlan>;
-pub(crate) type Expression = Arc<dyn PhysicalExpr>;
-
 /// Whether `plan` is an operator that runs on a thread of ours.
 pub(crate) fn is_ours(plan: &Plan) -> bool {
     job::as_stage(plan).is_some()
-}
-
-pub(crate) fn column(schema: &Schema, index: usize) -> Expression {
-    Arc::new(Column::new(schema.field(index).name(), index))
-}
-
-/// An operator's error as DataFusion's. One that came from DataFusion is itself again.
-fn to_host(error: Error) -> DataFusionError {
-    match error {
-        Error::Arrow(error) => error.into(),
-        Error::Invalid(message) => DataFusionError::Plan(message),
-        Error::Runtime(error) => DataFusionError::External(Box::new(error)),
-        Error::External(error) => match error.downcast() {
-            Ok(error) => *error,
-            Err(error) => DataFusionError::External(error),
-        },
-        error => DataFusionError::Execution(error.to_string()),
-    }
-}
-
-fn from_host(error: DataFusionError) -> Error {
-    Error::External(Box::new(error))
-}
-
-/// The items with commas between them, for `EXPLAIN`.
-fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
-    items.join(", ")
 }

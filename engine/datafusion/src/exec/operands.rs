@@ -13,7 +13,7 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use spillring_operators::SortKey;
 
-use super::job::Batches;
+use super::convert::Batches;
 use super::{Expression, column, from_host, without_canonical};
 
 /// The columns that an operator is given: each expression that it reads, once, and no others.

@@ -12,7 +12,7 @@ use datafusion::physical_expr::projection::ProjectionMapping;
 use datafusion::physical_plan::PlanProperties;
 use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput};
 
-use super::job::Batches;
+use super::convert::Batches;
 use super::listed;
 
 /// A projection that is embedded in an operator, which then never carries the other columns.

@@ -21,7 +21,8 @@ use futures::stream;
 use parking_lot::Mutex;
 use spillring_operators::recursion::{Duplicates, Recursion, WorkTable};
 
-use super::job::{self, Batches, Job, Rows, Stage};
+use super::convert::Batches;
+use super::job::{self, Job, Rows, Stage};
 use super::lease::{Demand, Seat};
 use super::meter::Meter;
 use super::output::{columns_of, deliver};

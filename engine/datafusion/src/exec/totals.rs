@@ -31,7 +31,8 @@ use datafusion::physical_plan::{
 use spillring::{Pool, Reservation};
 use spillring_operators::window::{Call, Totals};
 
-use super::job::{self, Batches, Job, Rows, Stage, as_stage};
+use super::convert::Batches;
+use super::job::{self, Job, Rows, Stage, as_stage};
 use super::lease::Demand;
 use super::operands::{Evaluator, Operands};
 use super::output::{Output, columns_of, deliver};

@@ -23,7 +23,8 @@ use datafusion::physical_plan::{
 use parking_lot::Mutex;
 use spillring::Share;
 
-use super::job::{self, Batches, Job, Rows, Stage};
+use super::convert::Batches;
+use super::job::{self, Job, Rows, Stage};
 use super::output::{columns_of, deliver};
 use super::shared::SharedSeat;
 use super::{Expression, Plan};

@@ -11,17 +11,16 @@ use std::sync::Arc;
 
 use datafusion::common::exec_datafusion_err;
 use datafusion::config::ConfigNonZeroUsize;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionStateBuilder, TaskContext};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::prelude::SessionConfig;
 use spillring::{Pool, Runtime, Share};
 
-use crate::exec::{Plan, UnionExec};
+use crate::exec::{Plan, UnionExec, derive_context};
 use crate::scan::{BoundedScans, DeferredScanExec, ParquetScanExec};
 use memory::{BudgetPool, FLOOR_BYTES};
 use spill::{BLOCK_BYTES, SpillFiles};
@@ -99,7 +98,11 @@ pub(crate) fn enter(
     let config = context.session_config();
     let rows = batch_size::rows(plan, runtime.limit_bytes()).min(config.batch_size());
     let env = on_pools(&context.runtime_env(), runtime, pools)?;
-    Ok(derive(context, config.clone().with_batch_size(rows), env))
+    Ok(derive_context(
+        context,
+        config.clone().with_batch_size(rows),
+        env,
+    ))
 }
 
 #[derive(Default)]
@@ -139,21 +142,4 @@ fn on_pools(env: &RuntimeEnv, runtime: &Runtime, pools: [Pool; 2]) -> Result<Arc
     env.disk_manager = Arc::new(files.build()?);
     env.memory_pool = Arc::new(BudgetPool::new(operators, runtime.limit_bytes()));
     Ok(Arc::new(env))
-}
-
-pub(crate) fn derive(context: &TaskContext, config: SessionConfig, env: Arc<RuntimeEnv>) -> TaskContext {
-    TaskContext::new(
-        context.task_id(),
-        context.session_id(),
-        config,
-        context.scalar_functions().clone(),
-        context.higher_order_functions().clone(),
-        context.aggregate_functions().clone(),
-        context.window_functions().clone(),
-        env,
-    )
-}
-
-fn external(error: spillring::Error) -> DataFusionError {
-    DataFusionError::External(Box::new(error))
 }

@@ -6,13 +6,11 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::spill_file::{SpillFile, SpillWriter, TempFileFactory};
 use futures::{Stream, TryStreamExt};
 use spillring::Pool;
 use spillring::collections::ByteStream;
-
-use super::external;
 
 /// Small, since an operator may write a hundred files at once, and each has a block half full.
 pub(super) const BLOCK_BYTES: usize = 64 << 10;
@@ -60,4 +58,8 @@ impl SpillWriter for BlockFile {
         self.0.finish();
         Ok(())
     }
+}
+
+fn external(error: spillring::Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
 }

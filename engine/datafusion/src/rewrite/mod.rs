@@ -6,6 +6,7 @@
 mod arithmetic;
 pub(crate) mod asof;
 mod decimals;
+mod names;
 mod operand_types;
 mod size;
 mod subquery;
@@ -13,14 +14,12 @@ mod timestamps;
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF};
+use datafusion::logical_expr::ScalarUDF;
 use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 
 use self::arithmetic::CheckArithmetic;
+use self::names::map_keeping_names;
 pub(crate) use self::size::{QUERY_DEPTH, check_size};
 pub(crate) use self::timestamps::is_beyond_nanoseconds;
 
@@ -70,23 +69,4 @@ fn json_functions() -> [Arc<ScalarUDF>; 10] {
         json_length_udf(),
         json_object_keys_udf(),
     ]
-}
-
-/// Applies `rewrite` to each expression of `node`, and keeps the names of the node's columns.
-fn map_keeping_names(
-    node: LogicalPlan,
-    mut rewrite: impl FnMut(Expr) -> Result<Transformed<Expr>>,
-) -> Result<Transformed<LogicalPlan>> {
-    if matches!(node, LogicalPlan::Sort(_) | LogicalPlan::Values(_)) {
-        return node.map_expressions(rewrite);
-    }
-    let names = NamePreserver::new(&node);
-    let mut rewrite = |expr: Expr| {
-        let name = names.save(&expr);
-        Ok(rewrite(expr)?.update_data(|expr| name.restore(expr)))
-    };
-    node.map_expressions(|expr| match expr {
-        Expr::GroupingSet(_) => expr.map_children(&mut rewrite),
-        _ => rewrite(expr),
-    })
 }

@@ -103,7 +103,8 @@ impl Seen {
     /// Stores and returns the rows of `batch` that are not stored yet.
     fn look_up(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
         let (keys, mut hashes) = (keys_of(&self.layout, batch)?, Vec::new());
-        self.hasher.hash(keys.columns(), batch.num_rows(), &mut hashes);
+        self.hasher
+            .hash(keys.columns(), batch.num_rows(), &mut hashes);
         let mut new_rows = Vec::new();
         self.regrouped_rows = 0;
         (self.index).catch_up(&self.stored, &self.layout, &self.hasher)?;
