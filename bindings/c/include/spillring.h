@@ -423,7 +423,7 @@ enum spillring_status spillring_region_pin(const struct spillring_region *region
                                            const struct spillring_completion *completion);
 
 // Frees the region's memory and disk space, once its pins are freed too. It waits for the pager's
-// thread, and cannot be cancelled.
+// thread, and cannot be cancelled. If the completion is busy, the call fails and frees nothing.
 enum spillring_status spillring_region_free(struct spillring_region *region,
                                             const struct spillring_completion *completion);
 

@@ -15,7 +15,19 @@ pub(crate) fn required<T>(argument: Option<T>, name: &str) -> Result<T> {
     argument.ok_or_else(|| Failure::invalid(format_args!("{name} is NULL")))
 }
 
+/// A copy of a handle, for a call that may have a callback. The callback may free the host's handle
+/// before the call returns, so the call cannot take a reference to it.
+///
+/// # Safety
+///
+/// `handle` must be NULL, or not yet freed.
+pub(crate) unsafe fn cloned<T: Clone>(handle: *const T) -> Option<T> {
+    // SAFETY: the caller's contract.
+    unsafe { handle.as_ref() }.cloned()
+}
+
 /// A pointer that the host has lent for one call, which may finish on another thread.
+#[derive(Clone)]
 pub(crate) struct HostPointer<T>(*mut T);
 
 // SAFETY: the header tells the host that a call may use its pointers on any thread until it ends.

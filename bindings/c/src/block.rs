@@ -5,7 +5,7 @@ use std::ptr;
 
 use spillring::{ReadGuard, WriteGuard};
 
-use crate::argument::{HostPointer, Output, required};
+use crate::argument::{HostPointer, Output, cloned, required};
 use crate::completion::{Completion, run_future};
 use crate::pool::Pool;
 use crate::status::{Failure, Result, Status, report, shield};
@@ -50,6 +50,7 @@ pub(crate) fn read_need(need: Need) -> Result<spillring::Need> {
 
 /// Bytes that the runtime keeps in memory or on disk, as room allows. Their address may change
 /// from one pin to the next.
+#[derive(Clone)]
 pub struct Block(spillring::Block);
 
 /// Keeps a block, or a part of a region, in memory at one address until it is freed.
@@ -92,13 +93,15 @@ impl PinHandle {
 /// Fill it, then call spillring_pin_into_block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spillring_pool_allocate(
-    pool: Option<&Pool>,
+    pool: *const Pool,
     bytes: usize,
     pin: *mut *mut PinHandle,
-    completion: Option<&Completion>,
+    completion: *const Completion,
 ) -> Status {
+    // SAFETY: the header's rule for handles.
+    let (pool, completion) = unsafe { (cloned(pool), cloned(completion)) };
     report(|| {
-        let pool = required(pool, "pool")?.0.clone();
+        let pool = required(pool, "pool")?.0;
         // SAFETY: the header's rule for outputs.
         let mut pin = unsafe { Output::new(pin, "pin") }?;
         run_future(completion, async move {
@@ -147,13 +150,15 @@ pub extern "C" fn spillring_pin_free(pin: Option<Box<PinHandle>>) {
 /// Pins the block, and first reads it back if it is on disk. After a failure the block is unharmed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spillring_block_pin(
-    block: Option<&Block>,
+    block: *const Block,
     access: Access,
     pin: *mut *mut PinHandle,
-    completion: Option<&Completion>,
+    completion: *const Completion,
 ) -> Status {
+    // SAFETY: the header's rule for handles.
+    let (block, completion) = unsafe { (cloned(block), cloned(completion)) };
     report(|| {
-        let (block, is_write) = (required(block, "block")?.0.clone(), is_write(access)?);
+        let (block, is_write) = (required(block, "block")?.0, is_write(access)?);
         // SAFETY: the header's rule for outputs.
         let mut pin = unsafe { Output::new(pin, "pin") }?;
         run_future(completion, async move {

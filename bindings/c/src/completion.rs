@@ -6,25 +6,39 @@
 
 use std::ffi::{c_char, c_void};
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{AbortHandle, Abortable};
 use parking_lot::Mutex;
+use tokio::runtime::Runtime as Executor;
 
-use crate::argument::{HostPointer, Output, required};
+use crate::argument::{HostPointer, Output, cloned, required};
 use crate::status::{Failure, Result, Status, catch, report, shield};
 
 /// Blocking calls wait only for the disk and never for a queued call, so a bound cannot deadlock.
 const MOST_BLOCKING_THREADS: usize = 64;
 
-static EXECUTOR: LazyLock<std::io::Result<tokio::runtime::Runtime>> = LazyLock::new(|| {
-    tokio::runtime::Builder::new_multi_thread()
+/// The threads that run callbacks, with the id of their process. They are never stopped.
+static EXECUTOR: Mutex<Option<(u32, &Executor)>> = Mutex::new(None);
+
+/// This process's threads. A forked child has none of its parent's, so it starts its own.
+fn executor() -> std::io::Result<&'static Executor> {
+    let mut current = EXECUTOR.lock();
+    if let Some((process, executor)) = *current
+        && process == std::process::id()
+    {
+        return Ok(executor);
+    }
+    let executor = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(std::thread::available_parallelism()?.get().min(4))
         .max_blocking_threads(MOST_BLOCKING_THREADS)
         .thread_name("spillring-call")
-        .build()
-});
+        .build()?;
+    let executor = &*Box::leak(Box::new(executor));
+    *current = Some((std::process::id(), executor));
+    Ok(executor)
+}
 
 /// Told how a pending call ended. `message` is empty on success, and valid until the callback
 /// returns.
@@ -36,17 +50,25 @@ pub type Callback =
 
 /// A callback, and the means to cancel the call that it waits for. It serves one call at a time,
 /// and any number in turn.
+#[derive(Clone)]
 pub struct Completion(Arc<CompletionState>);
 
 struct CompletionState {
     callback: unsafe extern "C" fn(*mut c_void, Status, *const c_char),
     context: HostPointer<c_void>,
-    executor: &'static tokio::runtime::Runtime,
+    executor: &'static Executor,
+    /// The id of the process that made it.
+    process: u32,
     pending: Mutex<Option<AbortHandle>>,
 }
 
 impl CompletionState {
     fn begin(&self, call: AbortHandle) -> Result {
+        if self.process != std::process::id() {
+            return Err(Failure::invalid(
+                "a completion does not survive a fork: make another in the child process",
+            ));
+        }
         let mut pending = self.pending.lock();
         if pending.is_some() {
             return Err(Failure::invalid(
@@ -70,10 +92,10 @@ impl CompletionState {
 
 /// Runs `work`. A cancel drops it, which gives back whatever the runtime had set aside for it.
 pub(crate) fn run_future(
-    completion: Option<&Completion>,
+    completion: Option<Completion>,
     work: impl Future<Output = Result> + Send + 'static,
 ) -> Result<Status> {
-    let Some(state) = completion.map(|completion| completion.0.clone()) else {
+    let Some(Completion(state)) = completion else {
         return futures::executor::block_on(work).map(|()| Status::Ok);
     };
     let (handle, registration) = AbortHandle::new_pair();
@@ -109,10 +131,10 @@ impl Cancellation {
 
 /// Runs `work`, which may block its thread.
 pub(crate) fn run_blocking(
-    completion: Option<&Completion>,
+    completion: Option<Completion>,
     work: impl FnOnce(&Cancellation) -> Result + Send + 'static,
 ) -> Result<Status> {
-    let Some(state) = completion.map(|completion| completion.0.clone()) else {
+    let Some(Completion(state)) = completion else {
         return work(&Cancellation(None)).map(|()| Status::Ok);
     };
     let (handle, _) = AbortHandle::new_pair();
@@ -133,7 +155,7 @@ pub unsafe extern "C" fn spillring_completion_new(
     report(|| {
         // SAFETY: the header's rule for outputs.
         let mut completion = unsafe { Output::new(completion, "completion") }?;
-        let executor = EXECUTOR.as_ref().map_err(|cause| {
+        let executor = executor().map_err(|cause| {
             Failure::new(
                 Status::System,
                 format_args!("cannot start threads: {cause}"),
@@ -143,6 +165,7 @@ pub unsafe extern "C" fn spillring_completion_new(
             callback: required(callback, "callback")?,
             context: HostPointer::new(context),
             executor,
+            process: std::process::id(),
             pending: Mutex::new(None),
         })));
         Ok(Status::Ok)
@@ -152,7 +175,9 @@ pub unsafe extern "C" fn spillring_completion_new(
 /// Asks the pending call, if there is one, to stop. It never waits. The callback still runs: with
 /// SPILLRING_STATUS_CANCELLED, or with the call's own result if that came first.
 #[unsafe(no_mangle)]
-pub extern "C" fn spillring_completion_cancel(completion: Option<&Completion>) {
+pub unsafe extern "C" fn spillring_completion_cancel(completion: *const Completion) {
+    // SAFETY: the header's rule for handles.
+    let completion = unsafe { cloned(completion) };
     shield(|| {
         let pending = completion.and_then(|completion| completion.0.pending.lock().clone());
         if let Some(call) = pending {

@@ -1,12 +1,14 @@
 //! Paged regions: memory at a fixed address that spills by itself, through userfaultfd.
 
 use std::ffi::c_void;
+use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
 use std::{ptr, slice};
 
 use spillring::pager;
 
-use crate::argument::{self, HostPointer, Output, required};
+use crate::argument::{self, HostPointer, Output, cloned, required};
 use crate::block::{Access, PinHandle, is_write};
 use crate::completion::{Completion, run_blocking};
 use crate::pool::Pool;
@@ -27,6 +29,7 @@ pub struct PagerOptions {
 /// Memory at a fixed address that may be larger than the limit, for code that keeps raw pointers.
 /// Touching a chunk that is on disk stops the thread until it is back. If it cannot be read back,
 /// the access raises SIGBUS, as in a mapped file.
+#[derive(Clone)]
 pub struct Region {
     pager: pager::Pager,
     memory: Arc<pager::Region<u8>>,
@@ -45,6 +48,16 @@ impl Region {
         }
         Ok(HostPointer::new(self.data.get().wrapping_add(offset)))
     }
+}
+
+/// Bytes that the host's threads may be writing meanwhile.
+///
+/// # Safety
+///
+/// They must be within a region that outlives the result.
+unsafe fn shared_bytes<'a>(start: &HostPointer<u8>, size: usize) -> &'a [AtomicU8] {
+    // SAFETY: the caller's contract.
+    unsafe { slice::from_raw_parts(start.get().cast(), size) }
 }
 
 /// Starts a pager. Use the pool for nothing else, and give it a minimum of 16 chunks, which is 4 MiB
@@ -123,8 +136,8 @@ pub extern "C" fn spillring_region_prefetch(
     report(|| {
         let region = required(region, "region")?;
         let start = region.range(offset, size)?;
-        // SAFETY: the range is within the region, and the pager takes only its addresses.
-        let range = unsafe { slice::from_raw_parts(start.get(), size) };
+        // SAFETY: the range is within the region.
+        let range = unsafe { shared_bytes(&start, size) };
         region.pager.prefetch(range);
         Ok(Status::Ok)
     })
@@ -135,13 +148,15 @@ pub extern "C" fn spillring_region_prefetch(
 /// pool's minimum less 12 chunks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spillring_region_pin(
-    region: Option<&Region>,
+    region: *const Region,
     offset: usize,
     size: usize,
     access: Access,
     pin: *mut *mut PinHandle,
-    completion: Option<&Completion>,
+    completion: *const Completion,
 ) -> Status {
+    // SAFETY: the header's rule for handles.
+    let (region, completion) = unsafe { (cloned(region), cloned(completion)) };
     report(|| {
         let region = required(region, "region")?;
         let (start, is_write) = (region.range(offset, size)?, is_write(access)?);
@@ -151,11 +166,15 @@ pub unsafe extern "C" fn spillring_region_pin(
         run_blocking(completion, move |cancellation| {
             cancellation.check()?;
             // SAFETY: the range is within the region, which the pin keeps alive and drops last.
-            // The pager takes only its addresses, and nothing reads or writes through the slice.
-            let range: &'static mut [u8] = unsafe { slice::from_raw_parts_mut(start.get(), size) };
-            let guard: Box<dyn Send> = match is_write {
-                true => Box::new((pager.keep_mut(range)?, memory)),
-                false => Box::new((pager.keep(range)?, memory)),
+            // The pager takes only its addresses, and a write pin is the range's only pin.
+            let guard: Box<dyn Send> = unsafe {
+                match is_write {
+                    true => {
+                        let range = slice::from_raw_parts_mut(start.get(), size);
+                        Box::new((pager.keep_mut(range)?, memory))
+                    }
+                    false => Box::new((pager.keep(shared_bytes(&start, size))?, memory)),
+                }
             };
             pin.give(PinHandle::of_region(start, size, guard));
             Ok(())
@@ -164,15 +183,20 @@ pub unsafe extern "C" fn spillring_region_pin(
 }
 
 /// Frees the region's memory and disk space, once its pins are freed too. It waits for the pager's
-/// thread, and cannot be cancelled.
+/// thread, and cannot be cancelled. If the completion is busy, the call fails and frees nothing.
 #[unsafe(no_mangle)]
-pub extern "C" fn spillring_region_free(
-    region: Option<Box<Region>>,
-    completion: Option<&Completion>,
+pub unsafe extern "C" fn spillring_region_free(
+    region: *mut Region,
+    completion: *const Completion,
 ) -> Status {
+    // SAFETY: the header's rule for handles.
+    let completion = unsafe { cloned(completion) };
+    let region = HostPointer::new(region);
     report(|| {
         run_blocking(completion, move |_| {
-            drop(region);
+            let region = NonNull::new(region.get());
+            // SAFETY: the region came from `give`, and the host has given it up.
+            drop(region.map(|region| unsafe { Box::from_raw(region.as_ptr()) }));
             Ok(())
         })
     })

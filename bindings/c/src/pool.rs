@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use futures::lock::{Mutex, OwnedMutexGuard};
 
-use crate::argument::{self, HostArray, Output, required};
+use crate::argument::{self, HostArray, Output, cloned, required};
 use crate::completion::{Completion, run_future};
 use crate::runtime::Runtime;
 use crate::status::{Failure, Result, Status, report, shield};
 
 /// One operator's part of the budget. Its pins and reservations always succeed while they add up to
 /// no more than its minimum. Past that, they succeed unless the memory is promised to another pool.
+#[derive(Clone)]
 pub struct Pool(pub(crate) spillring::Pool);
 
 /// What one operator asks of the budget.
@@ -52,14 +53,16 @@ unsafe fn read_share(host: *const Share) -> Result<spillring::Share> {
 /// do not fit beside those of the running queries, and fails if they would not fit alone.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spillring_runtime_admit(
-    runtime: Option<&Runtime>,
+    runtime: *const Runtime,
     shares: *const Share,
     count: usize,
     pools: *mut *mut Pool,
-    completion: Option<&Completion>,
+    completion: *const Completion,
 ) -> Status {
+    // SAFETY: the header's rule for handles.
+    let (runtime, completion) = unsafe { (cloned(runtime), cloned(completion)) };
     report(|| {
-        let runtime = required(runtime, "runtime")?.0.clone();
+        let runtime = required(runtime, "runtime")?.0;
         // SAFETY: the header's rule for outputs.
         let mut pools = unsafe { HostArray::new(pools, count, "pools") }?;
         if shares.is_null() || count == 0 {
@@ -90,13 +93,15 @@ pub extern "C" fn spillring_pool_share_bytes(pool: Option<&Pool>) -> usize {
 /// when another query arrives.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spillring_pool_share_changed(
-    pool: Option<&Pool>,
+    pool: *const Pool,
     seen_bytes: usize,
     share_bytes: *mut usize,
-    completion: Option<&Completion>,
+    completion: *const Completion,
 ) -> Status {
+    // SAFETY: the header's rule for handles.
+    let (pool, completion) = unsafe { (cloned(pool), cloned(completion)) };
     report(|| {
-        let pool = required(pool, "pool")?.0.clone();
+        let pool = required(pool, "pool")?.0;
         // SAFETY: the header's rule for outputs.
         let mut share_bytes = unsafe { Output::new(share_bytes, "share_bytes") }?;
         run_future(completion, async move {
@@ -120,6 +125,7 @@ pub extern "C" fn spillring_pool_free(pool: Option<Box<Pool>>) {
 
 /// A part of the budget that stands for memory which the host allocates itself. It serves one call
 /// at a time.
+#[derive(Clone)]
 pub struct Reservation(Arc<Mutex<spillring::Reservation>>);
 
 fn exclusive(reservation: Option<&Reservation>) -> Result<OwnedMutexGuard<spillring::Reservation>> {
@@ -145,13 +151,15 @@ pub unsafe extern "C" fn spillring_reservation_new(
 /// Sets the size, and waits for blocks to be evicted if their memory is needed. Shrinking never
 /// waits. A resize that fails or is cancelled changes nothing.
 #[unsafe(no_mangle)]
-pub extern "C" fn spillring_reservation_resize(
-    reservation: Option<&Reservation>,
+pub unsafe extern "C" fn spillring_reservation_resize(
+    reservation: *const Reservation,
     bytes: usize,
-    completion: Option<&Completion>,
+    completion: *const Completion,
 ) -> Status {
+    // SAFETY: the header's rule for handles.
+    let (reservation, completion) = unsafe { (cloned(reservation), cloned(completion)) };
     report(|| {
-        let mut reservation = exclusive(reservation)?;
+        let mut reservation = exclusive(reservation.as_ref())?;
         run_future(
             completion,
             async move { Ok(reservation.resize(bytes).await?) },

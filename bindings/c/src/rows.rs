@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use spillring::collections::{RowContainer, RowId};
 
-use crate::argument::{HostArray, HostPointer, Output, required};
+use crate::argument::{HostArray, HostPointer, Output, cloned, required};
 use crate::completion::{Completion, run_blocking};
 use crate::container::{ContainerOptions, read_options};
 use crate::pool::Pool;
@@ -18,6 +18,7 @@ const APPEND_ROWS: usize = 1024;
 /// Rows of bytes that are appended once and read by id, such as the build side of a join. Visits
 /// run side by side, and an append runs alone. Each call needs one block of the pool's minimum, and
 /// a visit also needs room for its longest row.
+#[derive(Clone)]
 pub struct Rows(Arc<RwLock<RowContainer>>);
 
 /// The bytes of one row.
@@ -63,14 +64,16 @@ pub unsafe extern "C" fn spillring_rows_new(
 /// appending. After a failure, do not use the ids of this call: earlier rows are unharmed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spillring_rows_append(
-    rows: Option<&Rows>,
+    rows: *const Rows,
     values: *const Bytes,
     count: usize,
     ids: *mut u64,
-    completion: Option<&Completion>,
+    completion: *const Completion,
 ) -> Status {
+    // SAFETY: the header's rule for handles.
+    let (rows, completion) = unsafe { (cloned(rows), cloned(completion)) };
     report(|| {
-        let container = required(rows, "rows")?.0.clone();
+        let container = required(rows, "rows")?.0;
         // SAFETY: the header's rules for buffers and outputs.
         let (values, mut ids) = unsafe {
             (
@@ -105,15 +108,17 @@ pub unsafe extern "C" fn spillring_rows_append(
 /// `visitor` runs on one of the library's threads.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spillring_rows_visit(
-    rows: Option<&Rows>,
+    rows: *const Rows,
     ids: *const u64,
     count: usize,
     visitor: RowVisitor,
     context: *mut c_void,
-    completion: Option<&Completion>,
+    completion: *const Completion,
 ) -> Status {
+    // SAFETY: the header's rule for handles.
+    let (rows, completion) = unsafe { (cloned(rows), cloned(completion)) };
     report(|| {
-        let container = required(rows, "rows")?.0.clone();
+        let container = required(rows, "rows")?.0;
         let (visitor, context) = (required(visitor, "visitor")?, HostPointer::new(context));
         // SAFETY: the header's rule for buffers.
         let ids = unsafe { HostArray::new(ids, count, "ids") }?;

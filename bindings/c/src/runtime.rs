@@ -4,11 +4,12 @@ use std::ffi::c_char;
 
 use spillring::RuntimeBuilder;
 
-use crate::argument::{self, Output, required};
+use crate::argument::{self, Output, cloned, required};
 use crate::completion::{Completion, run_future};
 use crate::status::{Status, report, shield};
 
 /// One memory budget, one set of disk tiers and one IO scheduler. Make one for the process.
+#[derive(Clone)]
 pub struct Runtime(pub(crate) spillring::Runtime);
 
 /// The settings of a runtime. The other fields win over the configuration file.
@@ -74,13 +75,15 @@ pub extern "C" fn spillring_runtime_set_limit(runtime: Option<&Runtime>, bytes: 
 /// their owners' help. `freed_bytes` is less if the rest is pinned or reserved, or no tier has room.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spillring_runtime_reclaim(
-    runtime: Option<&Runtime>,
+    runtime: *const Runtime,
     bytes: usize,
     freed_bytes: *mut usize,
-    completion: Option<&Completion>,
+    completion: *const Completion,
 ) -> Status {
+    // SAFETY: the header's rule for handles.
+    let (runtime, completion) = unsafe { (cloned(runtime), cloned(completion)) };
     report(|| {
-        let runtime = required(runtime, "runtime")?.0.clone();
+        let runtime = required(runtime, "runtime")?.0;
         // SAFETY: the header's rule for outputs.
         let mut freed_bytes = unsafe { Output::new(freed_bytes, "freed_bytes") }?;
         run_future(completion, async move {

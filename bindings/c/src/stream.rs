@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::lock::Mutex;
 use spillring::collections::{ByteReader, ByteStream};
 
-use crate::argument::{HostArray, Output, required};
+use crate::argument::{HostArray, Output, cloned, required};
 use crate::completion::{Completion, run_blocking};
 use crate::container::{ContainerOptions, read_options};
 use crate::pool::Pool;
@@ -15,9 +15,11 @@ use crate::status::{Failure, Status, report, shield};
 
 /// A spill file that goes to disk only when memory is short. Its reads and writes succeed even when
 /// the whole budget is reserved, which is just when a host's operators spill.
+#[derive(Clone)]
 pub struct Stream(ByteStream);
 
 /// A position in a stream. It reads ahead, and serves one call at a time.
+#[derive(Clone)]
 pub struct Reader(Arc<Mutex<ByteReader>>);
 
 /// Makes an empty stream. `options` may be NULL.
@@ -48,14 +50,16 @@ pub unsafe extern "C" fn spillring_stream_new(
 /// Writes that overlap in time may be interleaved.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spillring_stream_write(
-    stream: Option<&Stream>,
+    stream: *const Stream,
     data: *const c_void,
     size: usize,
     written_bytes: *mut usize,
-    completion: Option<&Completion>,
+    completion: *const Completion,
 ) -> Status {
+    // SAFETY: the header's rule for handles.
+    let (stream, completion) = unsafe { (cloned(stream), cloned(completion)) };
     report(|| {
-        let mut stream = required(stream, "stream")?.0.clone();
+        let mut stream = required(stream, "stream")?.0;
         // SAFETY: the header's rules for buffers and outputs.
         let (data, mut written_bytes) = unsafe {
             (
@@ -101,12 +105,14 @@ pub unsafe extern "C" fn spillring_reader_new(
 /// has been written so far, and after a failure or a cancel. The next read goes on from there.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn spillring_reader_read(
-    reader: Option<&Reader>,
+    reader: *const Reader,
     buffer: *mut c_void,
     size: usize,
     read_bytes: *mut usize,
-    completion: Option<&Completion>,
+    completion: *const Completion,
 ) -> Status {
+    // SAFETY: the header's rule for handles.
+    let (reader, completion) = unsafe { (cloned(reader), cloned(completion)) };
     report(|| {
         let reader = required(reader, "reader")?.0.try_lock_owned();
         let mut reader =

@@ -2,6 +2,8 @@
 
 #include "fixture.h"
 
+#include <sys/wait.h>
+
 static void a_queued_query_is_admitted_later_or_cancelled(void) {
   spillring_runtime *runtime = new_runtime();
   spillring_pool *running = admit(runtime, 5 * MIB), *queued = NULL;
@@ -156,7 +158,34 @@ static void a_callback_starts_the_next_call(void) {
   spillring_runtime_free(runtime);
 }
 
+// AddressSanitizer's own locks may be held by another thread at the moment of a fork.
+#ifndef __SANITIZE_ADDRESS__
+static void a_forked_child_gets_callbacks_on_completions_of_its_own(void) {
+  waiter inherited;
+  waiter_init(&inherited);
+  pid_t child = fork();
+  if (child == 0) {
+    alarm(600);
+    spillring_stream *stream;
+    size_t written;
+    OK(spillring_stream_new(admit(new_runtime(), MIB), NULL, &stream));
+    FAILS(spillring_stream_write(stream, "a", 1, &written, inherited.completion), INVALID_ARGUMENT,
+          "fork");
+    waiter own;
+    waiter_init(&own);
+    OK(finish(&own, spillring_stream_write(stream, "a", 1, &written, own.completion)));
+    _exit(written == 1 ? 0 : 1);
+  }
+  int status;
+  CHECK(waitpid(child, &status, 0) == child && status == 0);
+  waiter_free(&inherited);
+}
+#endif
+
 void test_completions(void) {
+#ifndef __SANITIZE_ADDRESS__
+  RUN(a_forked_child_gets_callbacks_on_completions_of_its_own);
+#endif
   RUN(a_queued_query_is_admitted_later_or_cancelled);
   RUN(a_pool_hears_of_a_smaller_share_and_of_its_cancel);
   RUN(only_a_block_that_is_on_disk_is_waited_for);

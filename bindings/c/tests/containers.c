@@ -145,6 +145,14 @@ static void a_region_keeps_its_address_and_its_bytes(void) {
   close(ends[1]);
   spillring_pin_free(pin);
 
+  // A free that is refused leaves the region as it was.
+  spillring_share share = {.struct_size = sizeof share, .minimum_bytes = 5 * MIB};
+  status = spillring_runtime_admit(runtime, &share, 1, &pool, w.completion);
+  FAILS(spillring_region_free(region, w.completion), INVALID_ARGUMENT, "pending call");
+  CHECK(memcmp(data + 100, "hello", 5) == 0);
+  spillring_completion_cancel(w.completion);
+  CHECK(finish(&w, status) == SPILLRING_STATUS_CANCELLED);
+
   spillring_pager_free(pager);
   OK(finish(&w, spillring_region_free(region, w.completion)));
   waiter_free(&w);
