@@ -33,6 +33,16 @@ pub(crate) enum ClaimKind {
     Soft,
 }
 
+/// What a pool pays for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Holding {
+    Pin,
+    Reservation,
+}
+
+/// An overdraft always covers a request of this size, whatever the limit or the cap.
+const SMALL_OVERDRAFT_BYTES: usize = 1 << 20;
+
 struct Entry {
     account: Arc<Account>,
     allowance_bytes: usize,
@@ -187,19 +197,39 @@ impl Books {
     }
 
     /// Pays for `bytes` more of holdings, borrowing if no other pool loses by it.
-    pub(super) fn spend(&mut self, account: &Account, bytes: usize) -> Result<()> {
+    pub(super) fn spend(
+        &mut self,
+        account: &Account,
+        bytes: usize,
+        holding: Holding,
+    ) -> Result<()> {
         let shortfall = || bytes.saturating_sub(account.unspent_bytes());
         while !account.try_spend(bytes) {
             if shortfall() > self.reach_bytes(account, 0) {
                 self.sweep();
             }
             let shortfall = shortfall();
-            if shortfall > self.reach_bytes(account, 0) && account.overdrafts.load(SeqCst) == 0 {
+            if shortfall > self.reach_bytes(account, 0)
+                && !self.may_overdraw(account, bytes, holding)
+            {
                 return Err(self.refusal(account, bytes, shortfall));
             }
             self.allow(account, shortfall);
         }
         Ok(())
+    }
+
+    /// An overdraft is for brief pins, except in a cache or a pager, and never for what could not
+    /// fit even alone.
+    fn may_overdraw(&self, account: &Account, bytes: usize, holding: Holding) -> bool {
+        let cap = account.query.cap_bytes().unwrap_or(usize::MAX);
+        account.overdrafts.load(SeqCst) > 0
+            && (holding == Holding::Pin || account.share.is_on_credit() || account.is_paged())
+            && (bytes
+                <= cap
+                    .min(self.target.admissible_bytes())
+                    .max(SMALL_OVERDRAFT_BYTES)
+                || account.is_paged())
     }
 
     fn refusal(&self, account: &Account, requested_bytes: usize, shortfall: usize) -> Error {

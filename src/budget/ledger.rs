@@ -12,7 +12,7 @@ use futures::channel::oneshot;
 
 use super::{
     account::Account,
-    books::{Books, ClaimKind},
+    books::{Books, ClaimKind, Holding},
     limit::Budget,
     share::Share,
     tenant::Tenant,
@@ -225,12 +225,12 @@ impl Ledger {
 
     /// Pays for `bytes` more of pins or reservations. It runs no waker, so a lock may be held.
     #[inline]
-    pub(crate) fn spend(&self, account: &Account, bytes: usize) -> Result<()> {
+    pub(crate) fn spend(&self, account: &Account, bytes: usize, holding: Holding) -> Result<()> {
         if account.try_spend(bytes) {
             return Ok(());
         }
         let mut state = self.state.lock();
-        state.books.spend(account, bytes)?;
+        state.books.spend(account, bytes, holding)?;
         if state.books.is_overdrawn() {
             self.wants_refunds.store(true, SeqCst);
         }

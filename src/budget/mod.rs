@@ -12,7 +12,7 @@ mod share;
 mod tenant;
 
 pub(crate) use account::Account;
-pub(crate) use books::ClaimKind;
+pub(crate) use books::{ClaimKind, Holding};
 pub(crate) use ledger::{Lease, Ledger};
 pub(crate) use limit::Budget;
 pub(crate) use query::{CapCharge, Query};

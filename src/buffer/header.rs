@@ -72,8 +72,8 @@ impl<O> Header<O> {
     }
 
     #[inline]
-    pub(crate) fn start(&self) -> *mut u8 {
-        ptr::with_exposed_provenance_mut(self.address.load(Relaxed))
+    pub(crate) fn address(&self) -> usize {
+        self.address.load(Relaxed)
     }
 
     pub(crate) fn add_handle(&self) {
@@ -202,6 +202,11 @@ impl<O> Outgoing<O> {
 impl<O> AsRef<[u8]> for Outgoing<O> {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: a block that is being written keeps its frame, and a writer waits for the end.
-        unsafe { slice::from_raw_parts(self.0.start(), self.0.frame_bytes()) }
+        unsafe {
+            slice::from_raw_parts(
+                ptr::with_exposed_provenance(self.0.address()),
+                self.0.frame_bytes(),
+            )
+        }
     }
 }

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     arena::Frame,
+    budget::Holding,
     error::{Error, Result},
 };
 
@@ -44,7 +45,7 @@ impl Shard {
         };
         let request = self.manager.storage.files.read(into.copy.extent, into);
         // Held across the submission, so that the ticket is filed before the callback removes it.
-        let tickets = is_prefetch.then(|| self.tickets.lock());
+        let tickets = is_prefetch.then(|| (self.tickets.lock(), block.clone()));
         let client = &self.account.query.client;
         let ticket = client.submit_with(request.with_class(class), move |result, arrival| {
             drop(span);
@@ -54,7 +55,11 @@ impl Shard {
             }
             shard.maintain(|state| state.finish_read(id, arrival, result));
         });
-        if let Some(mut tickets) = tickets {
+        if let Some((mut tickets, block)) = tickets {
+            // A pin that came just before this found no ticket to promote.
+            if block.latch.peek().pinned {
+                ticket.promote();
+            }
             tickets.prefetches.insert(id, ticket);
         }
     }
@@ -85,7 +90,7 @@ impl ShardState {
             payment = self
                 .manager
                 .ledger
-                .spend(&self.account, header.frame_bytes());
+                .spend(&self.account, header.frame_bytes(), Holding::Pin);
             payment.is_ok()
         });
         if let Attempt::Joined { paid: true } | Attempt::Refused { paid: true } = attempt {

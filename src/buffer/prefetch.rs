@@ -4,6 +4,8 @@
 //! memory and blocks on standby, and only while no caller waits, so it never evicts what is needed
 //! sooner.
 
+use std::sync::atomic::{Ordering::SeqCst, fence};
+
 use spillring_io::Class;
 
 use super::{
@@ -32,7 +34,7 @@ impl ShardState {
 
     fn want(&mut self, id: BlockId) {
         let slot = &self.table[id];
-        if slot.state == BlockState::Disk && slot.queue.is_none() {
+        if slot.state == BlockState::Disk && slot.queue.is_none() && !self.needs_frame(id) {
             self.enqueue(id, Queue::Wanted);
         }
     }
@@ -52,7 +54,12 @@ impl ShardState {
         };
         match self.take_frame(self.table.bytes(id)) {
             Ok(Some(frame)) => self.start_read(id, frame, Class::Prefetch),
-            Ok(None) => return false,
+            Ok(None) => {
+                // The attempt held room under the cap for an instant, which a waiter may have missed.
+                fence(SeqCst);
+                self.wants_rebalance |= self.account.query.cap_changes.has_listeners();
+                return false;
+            }
             // The pin will meet the same error, and can report it.
             Err(_) => self.dequeue(id),
         }

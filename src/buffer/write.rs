@@ -37,12 +37,24 @@ impl ShardState {
         self.write_queue.push_back(id);
     }
 
+    /// The size of the next victim, or zero.
+    pub(crate) fn next_write_bytes(&self) -> usize {
+        self.write_queue
+            .front()
+            .map_or(0, |&id| self.table.bytes(id))
+    }
+
     /// The next victims, in the order in which they were allocated and will likely be read. They
-    /// take at most `most_bytes`, unless there is only one.
-    pub(crate) fn take_victims(&mut self, most_bytes: usize) -> Vec<Victim> {
+    /// take at most `most_bytes`, unless there is only one, which takes at most `largest_bytes`.
+    pub(crate) fn take_victims(&mut self, most_bytes: usize, largest_bytes: usize) -> Vec<Victim> {
         let (mut ids, mut bytes) = (Vec::new(), 0);
         while let Some(&id) = self.write_queue.front()
-            && (bytes == 0 || bytes + self.table.bytes(id) <= most_bytes)
+            && bytes + self.table.bytes(id)
+                <= if bytes == 0 {
+                    largest_bytes
+                } else {
+                    most_bytes
+                }
         {
             self.write_queue.pop_front();
             self.queued_bytes -= self.table.bytes(id);

@@ -28,9 +28,15 @@ pub(super) fn break_stall(scope: &Scope<'_>) -> bool {
             Request::Load(block) => Some(block.clone()),
             _ => None,
         };
-        Some((key, demand.shard.clone(), block, demand.reclaimed_before))
+        Some((
+            key,
+            demand.shard.clone(),
+            block,
+            demand.reclaimed_before,
+            demand.bytes,
+        ))
     });
-    let Some((key, shard, block, reclaimed_before)) = first else {
+    let Some((key, shard, block, reclaimed_before, bytes)) = first else {
         return false;
     };
     let is_load = block.is_some();
@@ -65,7 +71,7 @@ pub(super) fn break_stall(scope: &Scope<'_>) -> bool {
         // A thread that faults cannot be given an error.
         grant_up_to(manager, key, usize::MAX);
     } else {
-        fail_a_query(scope, key, &shard, failure);
+        fail_a_query(scope, key, &shard, bytes, failure);
     }
     true
 }
@@ -86,16 +92,28 @@ pub(super) fn retry_writes(scope: &Scope<'_>) {
 
 /// Fails the demand, unless another query is to blame for the memory that cannot be freed. Then it
 /// cancels that query, which frees its memory and its disk space.
-fn fail_a_query(scope: &Scope<'_>, key: QueueKey, asker: &Shard, failure: Error) {
+fn fail_a_query(scope: &Scope<'_>, key: QueueKey, asker: &Shard, bytes: usize, failure: Error) {
     let own = &asker.account.query;
     let is_own = |shards: &[Arc<Shard>]| shards[0].account.query.id == own.id;
-    let over_quota = by_query(scope.shards).find_map(|shards| {
+    // Memory within a guarantee is in nobody's way, so only what lies past it counts.
+    let excess_bytes = |shard: &Arc<Shard>| {
+        let asked_bytes = if std::ptr::eq(&**shard, asker) {
+            bytes
+        } else {
+            0
+        };
+        (shard.summary().used + asked_bytes).saturating_sub(shard.account.guarantee_bytes())
+    };
+    let over_quota = by_query(scope.shards).filter_map(|shards| {
         let failure =
             write_failure(shards).filter(|error| matches!(error, Error::QuotaExceeded { .. }))?;
-        (is_own(shards) || can_be_cancelled(shards)).then_some((shards, failure))
+        let excess: usize = shards.iter().map(excess_bytes).sum();
+        (excess > 0 && (is_own(shards) || can_be_cancelled(shards)))
+            .then_some((excess, shards, failure))
     });
+    let over_quota = over_quota.max_by_key(|&(excess, ..)| excess);
     let (culprit, error) = match (over_quota, failure) {
-        (Some((shards, error)), _) => (Some(shards), error),
+        (Some((_, shards, error)), _) => (Some(shards), error),
         (None, full @ Error::TierFull { .. }) => {
             let culprit = largest_user_instead_of(scope, own.id);
             let query = culprit.map_or(own, |shards| &shards[0].account.query);

@@ -12,7 +12,7 @@ use std::{
 use futures::channel::oneshot;
 
 use crate::{
-    budget::CapCharge,
+    budget::{CapCharge, Holding},
     buffer::{BlockRef, Demand, Grant, Manager, Request, Shard, ShardState},
     error::{Error, Result},
     evict::{CapRoom, make_room_under_cap, rebalance},
@@ -36,12 +36,12 @@ struct Payment<'a>(&'a Shard, usize);
 
 impl<'a> Payment<'a> {
     #[inline]
-    fn make(shard: &'a Shard, bytes: usize) -> Result<Self> {
+    fn make(shard: &'a Shard, bytes: usize, holding: Holding) -> Result<Self> {
         if shard.manager.is_inherited() {
             return Err(Error::Forked);
         }
         shard.account.check_live()?;
-        let paid = shard.manager.ledger.spend(&shard.account, bytes);
+        let paid = shard.manager.ledger.spend(&shard.account, bytes, holding);
         paid.inspect_err(|error| report_refusal(shard, error))?;
         Ok(Self(shard, bytes))
     }
@@ -66,7 +66,7 @@ pub(super) fn report_refusal(shard: &Shard, error: &Error) {
 /// Makes a block that is pinned for writing.
 pub(super) async fn allocate(shard: &Arc<Shard>, len: usize) -> Result<BlockRef> {
     let bytes = padded(len);
-    let payment = Payment::make(shard, bytes)?;
+    let payment = Payment::make(shard, bytes, Holding::Pin)?;
     let attempt = |state: &mut ShardState| state.try_allocate(len);
     let block = match shard.update(attempt)? {
         Some(block) => block,
@@ -93,7 +93,7 @@ pub(super) async fn reserve(
     bytes: usize,
     mut patience: Patience,
 ) -> Result<()> {
-    let payment = Payment::make(shard, bytes)?;
+    let payment = Payment::make(shard, bytes, Holding::Reservation)?;
     if !shard.update(|state| state.try_reserve(bytes)) {
         if shard.manager.ledger.is_within_guarantee(&shard.account) {
             patience = Patience::Wait;

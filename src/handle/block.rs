@@ -10,7 +10,10 @@ use std::{
 
 use futures::future::try_join_all;
 
-use super::{guard::ReadGuard, pin::Pin};
+use super::{
+    guard::{PinnedBytes, ReadGuard},
+    pin::Pin,
+};
 use crate::{
     buffer::{BlockId, BlockRef, Need, RECORD_BYTES, ShardState, latch::Access},
     error::Result,
@@ -210,12 +213,14 @@ pub struct WriteGuard {
     // Dropped first, so that a block which nobody else names is unpinned before it is freed.
     pin: Pin,
     block: Block,
+    bytes: PinnedBytes,
 }
 
 impl WriteGuard {
     fn new(pin: Pin) -> Self {
         Self {
             block: Block::new(pin.block.clone()),
+            bytes: PinnedBytes::of(&pin),
             pin,
         }
     }
@@ -230,8 +235,10 @@ impl WriteGuard {
 
     /// Shortens the block to `len` bytes, and frees the pages past them. It never lengthens it.
     pub fn truncate(&mut self, len: usize) {
-        let (block, shard) = (&self.pin.block, self.pin.block.owner());
-        if len < block.len() && !block.is_inherited() {
+        let block = &self.pin.block;
+        if len < self.bytes.len && !block.is_inherited() {
+            self.bytes.len = len;
+            let shard = block.owner();
             let freed_bytes = shard.update(|state| state.truncate(block.id, len));
             shard.manager.ledger.refund(&shard.account, freed_bytes);
         }
@@ -250,7 +257,7 @@ impl Deref for WriteGuard {
     #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: as for `deref_mut`.
-        unsafe { slice::from_raw_parts(self.pin.block.start(), self.pin.block.len()) }
+        unsafe { slice::from_raw_parts(self.bytes.start(), self.bytes.len) }
     }
 }
 
@@ -259,7 +266,7 @@ impl DerefMut for WriteGuard {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: the block was ready and no IO used its frame when the guard was made. While it
         // is pinned for writing, its frame stays, no IO starts and no other pin is admitted.
-        unsafe { slice::from_raw_parts_mut(self.pin.block.start(), self.pin.block.len()) }
+        unsafe { slice::from_raw_parts_mut(self.bytes.start(), self.bytes.len) }
     }
 }
 

@@ -2,17 +2,45 @@
 
 #![allow(unsafe_code)]
 
-use std::{fmt, ops::Deref, slice};
+use std::{fmt, ops::Deref, ptr, slice};
 
 use super::pin::Pin;
 
+/// Where a pinned block's bytes are. A guard has its own copy, since in a forked child the block's
+/// header may be shared with the parent.
+pub(super) struct PinnedBytes {
+    address: usize,
+    pub(super) len: usize,
+}
+
+impl PinnedBytes {
+    #[inline]
+    pub(super) fn of(pin: &Pin) -> Self {
+        Self {
+            address: pin.block.address(),
+            len: pin.block.len(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn start(&self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.address)
+    }
+}
+
 /// Keeps a [`Block`](crate::Block) in memory, and reads as its bytes. Dropping it unpins the block.
-pub struct ReadGuard(Pin);
+pub struct ReadGuard {
+    _pin: Pin,
+    bytes: PinnedBytes,
+}
 
 impl ReadGuard {
     #[inline]
     pub(super) fn new(pin: Pin) -> Self {
-        Self(pin)
+        Self {
+            bytes: PinnedBytes::of(&pin),
+            _pin: pin,
+        }
     }
 }
 
@@ -23,7 +51,7 @@ impl Deref for ReadGuard {
     fn deref(&self) -> &[u8] {
         // SAFETY: the block was ready when the guard was made. While it is pinned for reading, its
         // frame stays and no writer is admitted.
-        unsafe { slice::from_raw_parts(self.0.block.start(), self.0.block.len()) }
+        unsafe { slice::from_raw_parts(self.bytes.start(), self.bytes.len) }
     }
 }
 

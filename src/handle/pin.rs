@@ -19,9 +19,13 @@ impl Pin {
     /// Pins for reading without a lock, if the block is ready and its pool's allowance covers it.
     #[inline]
     pub(super) fn resident(block: &BlockRef) -> Option<Self> {
+        // In a forked child the header may lie in a page that the parent has reused.
+        if block.is_inherited() {
+            return None;
+        }
         let (shard, bytes) = (block.owner(), block.frame_bytes());
         let account = &*shard.account;
-        if account.is_cancelled() || block.is_inherited() {
+        if account.is_cancelled() {
             return None;
         }
         let attempt = block

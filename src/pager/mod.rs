@@ -98,11 +98,8 @@ impl Pager {
         }
         probe()?;
         let faults = Faults::open().map_err(refusal)?;
-        let registry = PagerRegistry::of(&pool);
-        let meter = Arc::clone(&registry.meter);
-        let link = Arc::new(Link::start(faults, pool.clone(), chunk_bytes, meter)?);
-        registry.add(&link);
-        Ok(Self(link))
+        let start = |meter| Link::start(faults, pool.clone(), chunk_bytes, meter);
+        PagerRegistry::of(&pool).start(start).map(Self)
     }
 
     /// A region of `len` zeroed values. It takes memory only as it is touched.

@@ -1,5 +1,6 @@
 //! The pagers of one runtime, as the runtime sees them.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use futures::channel::oneshot;
@@ -8,11 +9,16 @@ use parking_lot::Mutex;
 use super::command::Command;
 use super::link::Link;
 use super::meter::Meter;
-use crate::{handle::Pool, stats::PagerStats};
+use crate::{
+    error::{Error, Result},
+    handle::Pool,
+    stats::PagerStats,
+};
 
 #[derive(Default)]
 pub(crate) struct PagerRegistry {
-    pub(super) meter: Arc<Meter>,
+    meter: Arc<Meter>,
+    is_closed: AtomicBool,
     links: Mutex<Vec<Weak<Link>>>,
 }
 
@@ -22,15 +28,27 @@ impl PagerRegistry {
             .expect("a runtime gives its registry to every pool")
     }
 
-    /// Whether any pager is running.
-    pub(crate) fn has_pagers(&self) -> bool {
-        self.links.lock().iter().any(|link| link.strong_count() > 0)
+    /// Lets no more pagers start, unless one is running. Returns whether it did.
+    pub(crate) fn close(&self) -> bool {
+        let links = self.links.lock();
+        let is_idle = links.iter().all(|link| link.strong_count() == 0);
+        self.is_closed.fetch_or(is_idle, Relaxed);
+        is_idle
     }
 
-    pub(super) fn add(&self, link: &Arc<Link>) {
+    /// Starts a pager under the lock, so that it cannot slip past a shutdown.
+    pub(super) fn start(
+        &self,
+        start: impl FnOnce(Arc<Meter>) -> Result<Link>,
+    ) -> Result<Arc<Link>> {
         let mut links = self.links.lock();
+        if self.is_closed.load(Relaxed) {
+            return Err(Error::ShutDown);
+        }
+        let link = Arc::new(start(Arc::clone(&self.meter))?);
         links.retain(|link| link.strong_count() > 0);
-        links.push(Arc::downgrade(link));
+        links.push(Arc::downgrade(&link));
+        Ok(link)
     }
 
     pub(crate) fn stats(&self) -> PagerStats {

@@ -320,7 +320,7 @@ impl Runtime {
     /// The runtime is then left as it was.
     pub fn shutdown(&self) -> Result<()> {
         let (manager, shared) = (self.manager()?, &self.shared);
-        if shared.pagers.has_pagers() {
+        if !shared.pagers.close() {
             return Err(Error::Config(
                 "the runtime cannot shut down while a pager runs: drop its regions and arenas first".into(),
             ));

@@ -61,8 +61,13 @@ impl AsRef<[u8]> for Source {
 /// Encodes and submits the pool's next victims. Returns the bytes of their frames.
 pub(super) fn write_batch(shard: &Arc<Shard>, encoder: &mut Encoder, mut permit: Permit) -> usize {
     let storage = &shard.manager.storage;
-    let victims =
-        shard.maintain(|state| state.take_victims(permit.bytes().min(LARGEST_BATCH_BYTES)));
+    let largest_bytes = if storage.seal.encrypts() {
+        permit.bytes()
+    } else {
+        usize::MAX
+    };
+    let most_bytes = permit.bytes().min(LARGEST_BATCH_BYTES);
+    let victims = shard.maintain(|state| state.take_victims(most_bytes, largest_bytes));
     let (mut encoded, mut refused) = (Vec::new(), Vec::new());
     let (mut tiers, mut staged_bytes, mut frame_bytes) = ([None; 2], 0, 0);
     for victim in victims {

@@ -48,9 +48,6 @@ impl Encoder {
     ) -> Result<Encoded> {
         let (storage, block) = (&shard.manager.storage, victim.bytes.as_ref());
         permit.grow_to_pack(block.len());
-        if storage.seal.encrypts() {
-            permit.overdraw(block.len());
-        }
         let setting = storage.compression(tier);
         let has_workspace = start + workspace_bytes(block.len()) <= permit.bytes();
         let codec = has_workspace.then(|| setting.codec_for(block.len(), &shard.backoff));

@@ -48,18 +48,19 @@ impl Staging {
         (padded(len.min(capacity / 4)) + workspace_bytes(len)).min(capacity)
     }
 
+    /// A sole holder always succeeds, even past the capacity.
     fn try_take(&self, bytes: usize) -> Option<()> {
         let capacity = self.capacity_bytes();
-        let add = |sum: usize| Some(sum + bytes).filter(|&sum| sum <= capacity);
+        let add = |sum: usize| (sum == 0 || sum + bytes <= capacity).then_some(sum + bytes);
         self.permitted_bytes
             .fetch_update(SeqCst, SeqCst, add)
             .ok()
             .map(drop)
     }
 
-    /// `None` if the area is in use.
-    pub(super) fn try_permit(self: &Arc<Self>) -> Option<Permit> {
-        let bytes = self.packing_bytes(LARGEST_PERMIT_BYTES);
+    /// A permit for a batch, and for at least `least_bytes`. `None` if the area is in use.
+    pub(super) fn try_permit(self: &Arc<Self>, least_bytes: usize) -> Option<Permit> {
+        let bytes = self.packing_bytes(LARGEST_PERMIT_BYTES).max(least_bytes);
         self.try_take(bytes)?;
         Some(Permit {
             staging: Arc::clone(self),
@@ -91,17 +92,6 @@ impl Permit {
         let growth = self.staging.packing_bytes(len).saturating_sub(self.bytes);
         if growth > 0 && self.frame.is_none() && self.staging.try_take(growth).is_some() {
             self.bytes += growth;
-        }
-    }
-
-    /// Grows to `bytes` past the headroom, for a large block that must be encrypted all the same.
-    /// No other permit is given until this one ends.
-    pub(super) fn overdraw(&mut self, bytes: usize) {
-        if bytes > self.bytes && self.frame.is_none() {
-            self.staging
-                .permitted_bytes
-                .fetch_add(bytes - self.bytes, SeqCst);
-            self.bytes = bytes;
         }
     }
 

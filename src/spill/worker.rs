@@ -162,8 +162,13 @@ impl Worker {
         let Some((shard, queued_bytes)) = spiller.next_to_write() else {
             return;
         };
+        // A block must be copied whole to be encrypted, however large it is.
+        let least_bytes = match spiller.manager.storage.seal.encrypts() {
+            true => shard.inspect(|state| state.next_write_bytes()),
+            false => 0,
+        };
         // Whoever holds the staging area raises the signal again when it lets go.
-        let Some(permit) = spiller.staging.try_permit() else {
+        let Some(permit) = spiller.staging.try_permit(least_bytes) else {
             return;
         };
         if queued_bytes > BACKLOG_BYTES {

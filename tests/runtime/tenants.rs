@@ -115,6 +115,23 @@ fn a_quota_fails_its_own_query_alone_and_loses_nothing() {
 }
 
 #[test]
+fn a_query_within_its_minimum_survives_another_that_passes_its_quota() {
+    let runtime = runtime(4 * MIB);
+    let [modest, greedy] = [("modest", MIB), ("greedy", 0)].map(|(name, minimum_bytes)| {
+        pool_of(
+            &runtime,
+            Tenant::named(name).with_spill_quota(0),
+            minimum_bytes,
+        )
+    });
+    let (kept, _lost) = (fill(&modest, 32, LEN), fill(&greedy, 60, LEN));
+    kept.iter().for_each(Block::evict);
+    drop(pool(&runtime, 0).reserve_blocking(2800 * KIB).unwrap());
+    assert!(greedy.is_cancelled());
+    check_all(&kept);
+}
+
+#[test]
 fn a_full_tier_fails_the_query_that_filled_it_and_not_a_bystander() {
     let hardware = Hardware::new();
     let (tier, _disk) = hardware.tier("small", TierKind::Ssd);
@@ -193,6 +210,9 @@ fn a_result_outlives_the_minimum_of_its_query() {
     let next = pool(&runtime, runtime.admissible_bytes());
     let _all = next.reserve_blocking(runtime.admissible_bytes()).unwrap();
     check_all(&result);
+    assert!(
+        finished.reserve_blocking(MIB).is_err() && finished.allocate_blocking(usize::MAX).is_err()
+    );
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::ordinal::value_type;
 use crate::{Result, Sort, SortKey};
 
 /// What the runtime rounds a pinned block up to.
-const BLOCK_UNIT_BYTES: usize = 4 << 10;
+const BLOCK_UNIT_BYTES: usize = spillring::Block::UNIT_BYTES;
 /// The memory for a chunk's boundaries and one call's copy of its rows, in pages.
 const CHUNK_PAGES: usize = 4;
 
