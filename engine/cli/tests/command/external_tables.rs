@@ -61,3 +61,21 @@ fn partition_columns_are_read_and_prune() {
         assert_eq!(read, "p,v\nb,20\nc,300\n", "{format}");
     }
 }
+
+#[test]
+fn an_insert_adds_partitions_that_a_filter_finds_again() {
+    for format in ["parquet", "csv"] {
+        let sandbox = Sandbox::with("t/_SUCCESS", "");
+        let definition =
+            format!("(v int, p text) stored as {format} partitioned by (p) location 't/'");
+        let run = |sql: &str| {
+            let sql = format!("create external table t {definition}; {sql}");
+            sandbox.sql("--format csv", &sql).ok()
+        };
+        let insert = "insert into t values (1, 'a@b'), (20, 'c')";
+        assert!(run(&format!("explain {insert}")).contains("SpillringFileSink"));
+        let sum = "select sum(v) s from t where p = 'a@b'";
+        let sums = run(&format!("{insert}; {sum}; {insert}; {sum}"));
+        assert_eq!(sums, "s\n1\ns\n2\n", "{format}");
+    }
+}

@@ -8,6 +8,7 @@ pub(crate) mod asof;
 mod decimals;
 mod names;
 mod operand_types;
+mod partition_filters;
 mod size;
 mod subquery;
 mod timestamps;
@@ -44,6 +45,7 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     }
     optimizers.insert(0, Arc::new(CheckArithmetic::OfConstants));
     optimizers.push(Arc::new(CheckArithmetic::Everywhere));
+    optimizers.push(Arc::new(partition_filters::MatchEncodedFolders));
 
     let functions = builder.scalar_functions().get_or_insert_default();
     functions.extend(arithmetic::functions());

@@ -1,4 +1,4 @@
-//! Plans `COPY` and `DataFrame::write_*` on our writers.
+//! Plans `COPY`, `DataFrame::write_*` and `INSERT` into an external table on our writers.
 //!
 //! The statement becomes an insert into a stand-in table, which any physical planner can lower.
 //! With `PARTITIONED BY` the rows are sorted by those columns first, so one file is open at a
@@ -12,16 +12,16 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
+use datafusion::common::{DataFusionError, Result, SchemaExt, plan_datafusion_err, plan_err};
 use datafusion::config::{ConfigField, ParquetOptions};
 use datafusion::datasource::file_format::arrow::ArrowFormat;
 use datafusion::datasource::file_format::csv::CsvFormat;
 use datafusion::datasource::file_format::json::JsonFormat;
 use datafusion::datasource::file_format::parquet::ParquetFormat;
-use datafusion::datasource::file_format::{FileFormatFactory, file_type_to_format};
-use datafusion::datasource::listing::ListingTableUrl;
-use datafusion::datasource::provider_as_source;
+use datafusion::datasource::file_format::{FileFormat, file_type_to_format};
+use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::datasource::sink::DataSinkExec;
+use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::dml::{CopyTo, InsertOp};
 use datafusion::logical_expr::{DmlStatement, Expr, LogicalPlan, TableType, WriteOp};
@@ -45,21 +45,23 @@ impl QueryPlanner for CopyPlanner {
         session: &dyn Session,
     ) -> Result<Plan> {
         use LogicalPlan::{Analyze, Copy, Dml, Explain};
-        if !matches!(plan, Copy(_) | Explain(_) | Analyze(_)) {
+        if !matches!(plan, Copy(_) | Dml(_) | Explain(_) | Analyze(_)) {
             return self.0.create_physical_plan(plan, session).await;
         }
         let rewritten = plan.clone().transform_down(|node| {
-            let Copy(copy) = &node else {
-                return Ok(Transformed::no(node));
+            let (sink, input) = match &node {
+                Copy(copy) => (sink(copy, session)?, Arc::clone(&copy.input)),
+                Dml(insert) => (table_sink(insert, session), Arc::clone(&insert.input)),
+                _ => return Ok(Transformed::no(node)),
             };
-            let Some(sink) = sink(copy, session)? else {
+            let Some(sink) = sink else {
                 return Ok(Transformed::no(node));
             };
             let insert = DmlStatement::new(
                 "copy".into(),
                 provider_as_source(Arc::new(CopyTarget(sink))),
                 WriteOp::Insert(InsertOp::Append),
-                Arc::clone(&copy.input),
+                input,
             );
             Ok(Transformed::new(Dml(insert), true, TreeNodeRecursion::Stop))
         });
@@ -102,12 +104,7 @@ fn sink(copy: &CopyTo, session: &dyn Session) -> Result<Option<FileSink>> {
     let target = &copy.output_url;
     let location = match target.contains("://") {
         false => Location::Local(PathBuf::from(target)),
-        true => match ListingTableUrl::parse(target)? {
-            url if url.scheme() == "file" => {
-                Location::Local(Path::new("/").join(url.prefix().as_ref()))
-            }
-            url => Location::Remote(url),
-        },
+        true => location_of(ListingTableUrl::parse(target)?),
     };
     let names_a_file = match &location {
         _ if target.ends_with('/') => false,
@@ -129,6 +126,42 @@ fn sink(copy: &CopyTo, session: &dyn Session) -> Result<Option<FileSink>> {
     }))
 }
 
+/// `None` unless the statement appends to a folder that DataFusion lists as a table, and any file of
+/// ours would be a part of that table.
+fn table_sink(insert: &DmlStatement, session: &dyn Session) -> Option<FileSink> {
+    let provider = source_as_provider(&insert.target).ok()?;
+    let table = provider.downcast_ref::<ListingTable>()?;
+    let (url, options) = (table.table_paths().first()?, table.options());
+    let format = of_file_format(options.format.as_ref(), session)?;
+    let schema = provider.schema();
+    let columns = schema.fields().len();
+    let stored = columns - options.table_partition_cols.len();
+    let is_ours = insert.op == WriteOp::Insert(InsertOp::Append)
+        && url.is_collection()
+        && stored > 0
+        && options.file_sort_order.is_empty()
+        && options.output_partitioning.is_none()
+        && format!(".{}", format.extension()).ends_with(&options.file_extension)
+        && (schema.logically_equivalent_names_and_types(insert.input.schema().inner())).is_ok();
+    is_ours.then(|| FileSink {
+        name: url.to_string(),
+        location: location_of(url.clone()),
+        is_single_file: false,
+        existing: Existing::Append,
+        format,
+        schema,
+        keys: (stored..columns).collect(),
+        stored: (0..stored).collect(),
+    })
+}
+
+fn location_of(url: ListingTableUrl) -> Location {
+    match url.scheme() {
+        "file" => Location::Local(Path::new("/").join(url.prefix().as_ref())),
+        _ => Location::Remote(url),
+    }
+}
+
 /// The format with the session's options and the statement's. `None` if it is the host's own.
 fn format(
     copy: &CopyTo,
@@ -142,7 +175,7 @@ fn format(
     let codec = options.remove("format.compression");
     let mut format = match factory.downcast_ref() {
         Some(Extension(own)) => of_extension(own, &extension, &options)?,
-        None => match of_factory(factory.as_ref(), &options, session)? {
+        None => match of_file_format(factory.create(session, &options)?.as_ref(), session) {
             Some(format) => format,
             None => return Ok(None),
         },
@@ -176,13 +209,8 @@ fn of_extension(own: &str, inner: &str, options: &HashMap<String, String>) -> Re
     Ok(format)
 }
 
-fn of_factory(
-    factory: &dyn FileFormatFactory,
-    options: &HashMap<String, String>,
-    session: &dyn Session,
-) -> Result<Option<Format>> {
-    let format = factory.create(session, options)?;
-    Ok(if let Some(csv) = format.downcast_ref::<CsvFormat>() {
+fn of_file_format(format: &dyn FileFormat, session: &dyn Session) -> Option<Format> {
+    if let Some(csv) = format.downcast_ref::<CsvFormat>() {
         let mut options = Box::new(csv.options().clone());
         let has_header = session.config_options().catalog.has_header;
         options.has_header.get_or_insert(has_header);
@@ -203,7 +231,7 @@ fn of_factory(
         Format::of_extension("arrow")
     } else {
         None
-    })
+    }
 }
 
 #[derive(Debug)]
@@ -241,7 +269,11 @@ impl TableProvider for CopyTarget {
         }
         let order = LexOrdering::new(order).map(Into::into);
         let sink = FileSink {
-            schema,
+            // Rows are checked against the NOT NULL columns of a table.
+            schema: match self.0.existing {
+                Existing::Append => self.schema(),
+                _ => schema,
+            },
             ..self.0.clone()
         };
         Ok(Arc::new(DataSinkExec::new(input, Arc::new(sink), order)))

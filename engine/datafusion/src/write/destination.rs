@@ -68,7 +68,10 @@ pub(super) fn refuse_to_replace(name: impl fmt::Display) -> io::Error {
 /// What becomes of the files that an output folder already holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Existing {
+    /// They stay, with a note, since the user may have meant to replace them.
     Keep,
+    /// They stay, as the earlier rows of a table.
+    Append,
     Replace,
 }
 

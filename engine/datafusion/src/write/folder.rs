@@ -46,7 +46,9 @@ impl PendingFolder {
         };
         match (&found, existing) {
             (Some(_), Existing::Replace) => check_replaceable(&path)?,
-            (Some(_), _) if !entries(&path)?.is_empty() => note_kept_files(path.display()),
+            (Some(_), Existing::Keep) if !entries(&path)?.is_empty() => {
+                note_kept_files(path.display())
+            }
             _ => fs::create_dir_all(folder_of(&path))?,
         }
         let hidden_in = |folder| {
@@ -129,7 +131,7 @@ impl Destination for PendingFolder {
         let names = HIDDEN_NAMES.lock();
         match self.existing {
             _ if !self.path.exists() => fs::rename(&new, &self.path)?,
-            Existing::Keep => merge(&new, &self.path)?,
+            Existing::Keep | Existing::Append => merge(&new, &self.path)?,
             Existing::Replace => self.replace_with(&new)?,
         }
         drop(names);

@@ -62,6 +62,7 @@ impl PendingObjects {
         existing: Existing,
     ) -> io::Result<Self> {
         let most = match existing {
+            Existing::Append => 0,
             Existing::Keep => 1,
             Existing::Replace => usize::MAX,
         };
