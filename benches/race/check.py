@@ -11,7 +11,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import duckdb
-
 from contestant import Contestant
 from job import Job
 
@@ -48,7 +47,9 @@ def of_file(file: Path) -> Checksum:
         return Checksum(0, 0, [])
     slack = (rows * DECIMAL_TOLERANCE if kinds[column] == "decimal" else 0 for column in inexact)
     errors = [(size or 0) * FLOAT_TOLERANCE + more for (_, size), more in zip(found, slack, strict=True)]
-    return Checksum(rows, exact, [[total or 0, error] for (total, _), error in zip(found, errors, strict=True)])
+    return Checksum(
+        rows, exact, [[total or 0, error] for (total, _), error in zip(found, errors, strict=True)]
+    )
 
 
 def of_result(contestant: Contestant, job: Job, folder: Path) -> Checksum | None:

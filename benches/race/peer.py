@@ -8,14 +8,13 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-
 from job import THREADS, Job
 from queries import QUERIES
 
@@ -27,7 +26,7 @@ class Settings:
 
 
 # Each engine gets ready, and returns a function that runs the job and passes each batch to a consumer.
-Run = Callable[[Callable[[Any], None]], None]
+Run = Callable[[Callable[[Sized], None]], None]
 
 
 def polars(job: Job, settings: Settings, *, streaming: bool) -> Run:
@@ -37,7 +36,7 @@ def polars(job: Job, settings: Settings, *, streaming: bool) -> Run:
         os.environ["POLARS_OOC_MEMORY_BUDGET_MB"] = str(settings.limit_mib)
     import polars as pl
 
-    def run(consume: Callable[[Any], None]) -> None:
+    def run(consume: Callable[[Sized], None]) -> None:
         frame = QUERIES[job.name].polars(pl, pl.scan_parquet(job.tables["t"]))
         if streaming:
             frame.sink_batches(consume, engine="streaming", lazy=False)
@@ -55,7 +54,7 @@ def duckdb(job: Job, settings: Settings) -> Run:
     connection = duckdb.connect(config=config | limit)
     connection.execute("set enable_progress_bar = false; set parquet_metadata_cache = true")
 
-    def run(consume: Callable[[Any], None]) -> None:
+    def run(consume: Callable[[Sized], None]) -> None:
         for name, file in job.tables.items():
             connection.read_parquet(file).create_view(name)
         for batch in connection.sql(job.sql).to_arrow_reader(8192):
@@ -74,7 +73,7 @@ def datafusion(job: Job, settings: Settings) -> Run:
         environment = environment.with_fair_spill_pool(settings.limit_mib << 20)
     session = SessionContext(config.with_target_partitions(THREADS), environment)
 
-    def run(consume: Callable[[Any], None]) -> None:
+    def run(consume: Callable[[Sized], None]) -> None:
         for name, file in job.tables.items():
             session.register_parquet(name, file)
         for batch in session.sql(job.sql).execute_stream():
@@ -96,7 +95,7 @@ def main(engine: str, limit_mib: str, job: str, spill_folder: str, output: str =
     counts: list[int] = []
     kept: list[Any] = []
 
-    def consume(batch: Any) -> None:
+    def consume(batch: Sized) -> None:
         counts.append(len(batch))
         if output:
             kept.append(pa.table(batch))

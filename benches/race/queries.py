@@ -2,9 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from table import Kind
+
+# Polars reads its number of threads when it is imported.
+if TYPE_CHECKING:
+    from polars import LazyFrame
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ def window(
 ) -> Query:
     """Adds window columns to `id` and `s`. Polars gets the table in this `order`, without a needless sort."""
 
-    def frame(pl: Any, t: Any) -> Any:
+    def frame(pl: ModuleType, t: "LazyFrame") -> "LazyFrame":
         if order:
             t = t.set_sorted(order) if (table, order) == ("ordered", "ts") else t.sort(order)
         columns = (column.alias(f"w{at}") for at, column in enumerate(polars(pl)))
@@ -57,7 +62,10 @@ WINDOWS = {
     ),
     "percentiles": window(
         "ntile(100) over (order by v), percent_rank() over (order by v)",
-        lambda pl: [1 + 100 * pl.int_range(pl.len()) // pl.len(), (pl.col("v").rank("min") - 1) / (pl.len() - 1)],
+        lambda pl: [
+            1 + 100 * pl.int_range(pl.len()) // pl.len(),
+            (pl.col("v").rank("min") - 1) / (pl.len() - 1),
+        ],
         order="v",
     ),
     "share of total": window("v / sum(v) over ()", lambda pl: [pl.col("v") / pl.col("v").sum()], order=None),

@@ -47,9 +47,13 @@ def heat(job: Job, contestants: list[Contestant], options: argparse.Namespace) -
             else:
                 del laps[contestant]
         peers = {each: own[0].seconds for each, own in laps.items() if each.engine != "spillring"}
-        running = [each for each in laps if each not in peers or peers[each] <= OUTPACED * min(peers.values())]
+        running = [
+            each for each in laps if each not in peers or peers[each] <= OUTPACED * min(peers.values())
+        ]
     return [
-        Lap(median(lap.seconds for lap in own), max(lap.peak_mib for lap in own), own[0].rows) if own else None
+        Lap(median(lap.seconds for lap in own), max(lap.peak_mib for lap in own), own[0].rows)
+        if own
+        else None
         for own in map(laps.get, contestants)
     ]
 
@@ -83,7 +87,9 @@ def against_peers(options: argparse.Namespace, report: Report) -> bool:
     if ratios:
         mean, worst = geometric_mean(ratios.values()), max(ratios, key=ratios.__getitem__)
         losses = sum(ratio > 1 for ratio in ratios.values())
-        report.say(f"\nThe geometric mean of the last column is **{mean:.2f}**. spillring is slower on {losses} of")
+        report.say(
+            f"\nThe geometric mean of the last column is **{mean:.2f}**. spillring is slower on {losses} of"
+        )
         report.say(f"these {len(ratios)} queries, and its worst ratio is {ratios[worst]:.2f} ({worst}).")
     if faults:
         report.say(f"It gives no right result for: {', '.join(faults)}.")

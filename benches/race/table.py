@@ -21,15 +21,20 @@ TEXT_BYTES = 32
 SCHEMA = pa.schema({"id": pa.int64(), "k": pa.int32(), "ts": pa.int64(), "v": pa.float64(), "s": pa.string()})
 SKEWED_KEYS = 500_000
 NULL_SHARE = 0.08
-FOLDERS = ["/", "/var/log/", "/srv/data/warehouse/", "/home/shared/projects/reports/archive/quarterly/drafts/"]
+FOLDERS = [
+    "/",
+    "/var/log/",
+    "/srv/data/warehouse/",
+    "/home/shared/projects/reports/archive/quarterly/drafts/",
+]
 
 
-def even_values(random: Any, count: int) -> list[Any]:
+def even_values(random: np.random.Generator, count: int) -> list[Any]:
     digits = np.frombuffer(random.bytes(count * TEXT_BYTES // 2).hex().encode(), f"S{TEXT_BYTES}")
     return [random.integers(KEYS, size=count), random.uniform(0, 1000, count), digits]
 
 
-def skewed_values(random: Any, count: int) -> list[Any]:
+def skewed_values(random: np.random.Generator, count: int) -> list[Any]:
     files = random.zipf(1.05, count)
     folders = pa.array(FOLDERS).take(files % len(FOLDERS))
     paths = pc.binary_join_element_wise(folders, pa.array(files).cast(pa.string()), ".txt", "")

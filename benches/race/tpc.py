@@ -1,7 +1,8 @@
 """The tables and queries of TPC-H and TPC-DS.
 
-DuckDB's extensions supply the queries and TPC-DS's rows, and `tpchgen-cli` supplies TPC-H's. The extensions are
-packaged for another version of DuckDB than the race's, so this file runs itself in an environment of its own.
+DuckDB's extensions supply the queries and TPC-DS's rows, and `tpchgen-cli` supplies TPC-H's. The
+extensions are packaged for another version of DuckDB than the race's, so this file runs itself in an
+environment of its own.
 """
 
 import re

@@ -48,8 +48,8 @@ impl PlainText {
         let mut values = Vec::with_capacity(wanted.len().min(data.len() / 4));
         let mut bytes = 0;
         while values.len() < wanted.len() && bytes < max_bytes {
-            let mut len = 0;
-            for _ in position..wanted.position(values.len()) + 1 {
+            let (next, mut len) = (wanted.position(values.len()), 0);
+            while position <= next {
                 let stated = data.get(offset..offset + 4).and_then(<[u8]>::first_chunk);
                 len = u32::from_le_bytes(*stated.ok_or_else(ends_inside)?);
                 offset += 4 + len as usize;
