@@ -160,7 +160,7 @@ pub(crate) use sort::{SortExec, SortScope};
 pub(crate) use totals::TotalsExec;
 pub(crate) use union::UnionExec;
 pub(crate) use unnest::UnnestExec;
-pub(crate) use window::{WindowExec, WindowSpec};
+pub(crate) use window::{WindowExec, WindowInput, WindowSpec};
 
 /// Whether `plan` is an operator that runs on a thread of ours.
 pub(crate) fn is_ours(plan: &Plan) -> bool {

@@ -2,7 +2,7 @@
 //!
 //! A first scan reads only keys and arguments, and folds them into one state for each partition.
 //! The rows then stream past and look their results up, so none is sorted or spilled. If the
-//! states outgrow the share of memory, they are dropped and the rows are sorted after all.
+//! states outgrow the share of memory, they are dropped and the rows are partitioned by hash.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, exec_err, plan_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalSortExpr};
+use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -36,9 +36,7 @@ use super::job::{self, Job, Rows, Stage, as_stage};
 use super::lease::Demand;
 use super::operands::{Evaluator, Operands};
 use super::output::{Output, columns_of, deliver};
-use super::{
-    Expression, Plan, SortExec, SortScope, WindowExec, WindowSpec, from_host, listed, to_host,
-};
+use super::{Expression, Plan, WindowExec, WindowInput, WindowSpec, from_host, listed, to_host};
 
 /// What the first scan is turned into.
 struct Inputs {
@@ -77,8 +75,8 @@ pub(crate) struct TotalsExec {
     /// Has only the columns in [`Self::reads`].
     preview: Plan,
     spec: WindowSpec,
-    /// The window over a sort of `input`, for when there are too many partitions. The states
-    /// live in that sort's pool, since the two never run together.
+    /// The window over `input`, for when there are too many partitions. The states live in its
+    /// pool, since the two never run together.
     otherwise: Option<Plan>,
     output: Output,
     metrics: ExecutionPlanMetricsSet,
@@ -96,14 +94,13 @@ impl TotalsExec {
         spec: WindowSpec,
         threads: usize,
     ) -> Result<Self> {
-        let keys = spec
-            .partition_by
-            .iter()
-            .cloned()
-            .map(PhysicalSortExpr::new_default);
-        let otherwise = LexOrdering::new(keys).map(|keys| {
-            let sort = SortExec::try_new(input.clone(), keys.clone(), SortScope::All { threads })?;
-            let window = WindowExec::try_new(Arc::new(sort), spec.clone(), Some(keys), threads)?;
+        let otherwise = (!spec.partition_by.is_empty()).then(|| {
+            let window = WindowExec::try_new(
+                input.clone(),
+                spec.clone(),
+                WindowInput::Hashed(None),
+                threads,
+            )?;
             Result::<Plan>::Ok(Arc::new(window))
         });
         Self::with(input, preview, spec, otherwise.transpose()?)
@@ -261,11 +258,14 @@ impl Stage for TotalsExec {
                 .with_type(MetricType::Summary)
                 .counter(name, 0)
         };
-        let sorts_pool = self.demands(0).last().map(|(seat, _)| job.pool(*seat));
-        let Some(mut table) = self.gather(job, sorts_pool)? else {
+        let pool = self.demands(0).last().map(|(seat, _)| job.pool(*seat));
+        let Some(mut table) = self.gather(job, pool)? else {
             let otherwise = self.otherwise.as_ref().expect("one partition always fits");
             let Rows { batches, count } = job.open(otherwise, 0, &columns)?;
-            counter("sorted_rows").add(count.unwrap_or(0) as usize);
+            let partitioned_rows = counter("partitioned_rows");
+            let batches = batches.inspect(move |batch| {
+                partitioned_rows.add(batch.as_ref().map_or(0, RecordBatch::num_rows))
+            });
             let batches = deliver(
                 batches.map(columns_of),
                 (0..columns.len()).collect(),
@@ -334,11 +334,10 @@ impl ExecutionPlan for TotalsExec {
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
         let (preview, input) = (children.swap_remove(1), children.swap_remove(0));
-        let otherwise = self.otherwise.clone().map(|window| {
-            let sort = window.children()[0].clone();
-            let sort = replace_children_if_necessary(sort, vec![input.clone()])?;
-            replace_children_if_necessary(window, vec![sort])
-        });
+        let otherwise = self
+            .otherwise
+            .clone()
+            .map(|window| replace_children_if_necessary(window, vec![input.clone()]));
         let totals = Self::with(input, preview, self.spec.clone(), otherwise.transpose()?)?;
         Ok(Arc::new(totals.with_projection(self.output.projection())?))
     }

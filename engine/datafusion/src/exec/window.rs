@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, plan_datafusion_err};
@@ -10,7 +11,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{
     EquivalenceProperties, LexOrdering, OrderingRequirements, PhysicalSortExpr,
 };
-use datafusion::physical_plan::execution_plan::{CardinalityEffect, SchedulingType};
+use datafusion::physical_plan::execution_plan::{CardinalityEffect, EmissionType, SchedulingType};
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet,
 };
@@ -23,8 +24,9 @@ use datafusion::physical_plan::{
     apply_expression_roots,
 };
 use spillring_operators::Window;
+use spillring_operators::window::{HashWindowed, WindowMetrics, Windowed};
 
-use super::job::{self, Job, Rows, Stage, Timing};
+use super::job::{self, Batches, Job, Rows, Stage, Timing, awaiting_first};
 use super::lease::{Demand, Seat};
 use super::meter::Meter;
 use super::operands::{Evaluator, Operands};
@@ -80,13 +82,21 @@ impl WindowSpec {
     }
 }
 
-/// Computes windows over one ordered stream, in bounded memory.
+/// How a window finds the rows of each partition.
+#[derive(Clone, Debug)]
+pub(crate) enum WindowInput {
+    /// This order of the input brings each partition together, in its `ORDER BY`.
+    Sorted(Option<LexOrdering>),
+    /// By hash. The input has this order, which is the window's `ORDER BY`.
+    Hashed(Option<LexOrdering>),
+}
+
+/// Computes windows in bounded memory.
 #[derive(Clone, Debug)]
 pub(crate) struct WindowExec {
     input: Plan,
     spec: WindowSpec,
-    /// An order of the input that brings each partition together, in its `ORDER BY`.
-    ordering: Option<LexOrdering>,
+    arrangement: WindowInput,
     threads: usize,
     output: Output,
     seat: Seat,
@@ -99,7 +109,7 @@ impl WindowExec {
     pub(crate) fn try_new(
         input: Plan,
         spec: WindowSpec,
-        ordering: Option<LexOrdering>,
+        arrangement: WindowInput,
         threads: usize,
     ) -> Result<Self> {
         // Threads read ahead, which would hold back the results of a stream that stalls.
@@ -111,16 +121,23 @@ impl WindowExec {
         let schema = spec.schema(&input.schema());
         let columns: Vec<_> = (0..schema.fields().len()).collect();
         let (whole, ..) = spec.operator(input.schema(), &columns)?;
+        let (mut known, mut emission) = (EquivalenceProperties::new(schema), EmissionType::Final);
+        if matches!(arrangement, WindowInput::Sorted(_)) {
+            (known, emission) = (
+                known.extend(input.equivalence_properties().clone())?,
+                input.pipeline_behavior(),
+            );
+        }
         let properties = PlanProperties::new(
-            EquivalenceProperties::new(schema).extend(input.equivalence_properties().clone())?,
+            known,
             Partitioning::UnknownPartitioning(1),
-            input.pipeline_behavior(),
+            emission,
             input.boundedness(),
         );
         Ok(Self {
             input,
             spec,
-            ordering,
+            arrangement,
             threads,
             output: Output::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             seat: Seat::new(),
@@ -128,40 +145,76 @@ impl WindowExec {
             metrics: ExecutionPlanMetricsSet::new(),
         })
     }
+
+    /// Whether it drains all partitions of its input on its own threads, as a sort does.
+    pub(crate) fn drains_all(&self) -> bool {
+        matches!(self.arrangement, WindowInput::Hashed(None))
+    }
+
+    /// `batches`, with their `metrics` reported as they are read.
+    fn counting<W>(&self, mut batches: W, metrics: fn(&W) -> WindowMetrics) -> Batches
+    where
+        W: Iterator<Item = spillring_operators::Result<RecordBatch>> + Send + 'static,
+    {
+        let metric = MetricBuilder::new(&self.metrics).with_type(MetricType::Summary);
+        let (tree_frames, mut counted) = (metric.counter("tree_frames", 0), 0);
+        Box::new(std::iter::from_fn(move || {
+            let batch = batches.next();
+            let frames = metrics(&batches).tree_frames;
+            tree_frames.add((frames - std::mem::replace(&mut counted, frames)) as usize);
+            batch
+        }))
+    }
 }
 
 impl Stage for WindowExec {
     fn timing(&self) -> Timing {
-        Timing::Streaming
+        let is_total = |call: &WindowCall| call.uses_frame() && call.spans_partition();
+        match self.drains_all() && self.spec.calls.iter().all(is_total) {
+            true => Timing::Blocking,
+            false => Timing::Streaming,
+        }
     }
 
     fn demands(&self, _: usize) -> Vec<Demand> {
-        vec![(self.seat, self.whole.share())]
+        let share = match self.arrangement {
+            WindowInput::Sorted(_) => self.whole.share(),
+            WindowInput::Hashed(_) => self.whole.hashed_share(),
+        };
+        vec![(self.seat, share)]
     }
 
     fn streamed_input(&self) -> Option<&Plan> {
-        Some(&self.input)
+        Some(&self.input).filter(|_| !self.drains_all())
     }
 
     fn open(&self, job: &Job, _: usize, columns: &[usize]) -> Result<Rows> {
         let (columns, schema) = self.output.select(columns)?;
         let (window, operands, picks) = self.spec.operator(self.input.schema(), &columns)?;
-        let Rows { batches, count } = job.open(&self.input, 0, &operands.reads)?;
-        let meter = Meter::new(job.pool(self.seat), &self.metrics, 0);
-        let mut windowed = window
-            .with_threads(self.threads)
-            .run(job.pool(self.seat), operands.over(batches));
-        if let Some(count) = count {
-            windowed = windowed.with_row_count(count);
-        }
-        let metric = MetricBuilder::new(&self.metrics).with_type(MetricType::Summary);
-        let (tree_frames, mut counted) = (metric.counter("tree_frames", 0), 0);
-        let batches = std::iter::from_fn(move || {
-            let batch = windowed.next();
-            let frames = windowed.metrics().tree_frames;
-            tree_frames.add((frames - std::mem::replace(&mut counted, frames)) as usize);
-            batch
-        });
+        let (inputs, count) = if self.drains_all() {
+            let partitions = 0..self.input.output_partitioning().partition_count();
+            let inputs =
+                partitions.map(|partition| job.pull(&self.input, partition, &operands.reads));
+            (awaiting_first(inputs.collect(), job.lease(self.seat)), None)
+        } else {
+            let Rows { batches, count } = job.open(&self.input, 0, &operands.reads)?;
+            (vec![batches], count)
+        };
+        let mut inputs: Vec<_> = inputs
+            .into_iter()
+            .map(|input| operands.over(input))
+            .collect();
+        let (window, pool) = (window.with_threads(self.threads), job.pool(self.seat));
+        let meter = Meter::new(pool, &self.metrics, 0);
+        let batches = if matches!(self.arrangement, WindowInput::Hashed(_)) {
+            self.counting(window.run_hashed(pool, inputs), HashWindowed::metrics)
+        } else {
+            let windowed = window.run(pool, inputs.remove(0));
+            self.counting(
+                count.into_iter().fold(windowed, Windowed::with_row_count),
+                Windowed::metrics,
+            )
+        };
         let metrics = BaselineMetrics::new(&self.metrics, 0);
         let batches = meter.hold(deliver(batches.map(columns_of), picks, schema, metrics));
         Ok(Rows { batches, count })
@@ -177,11 +230,13 @@ impl DisplayAs for WindowExec {
         if format == DisplayFormatType::TreeRender {
             return write!(f, "{calls}");
         }
+        let is_hashed = matches!(self.arrangement, WindowInput::Hashed(_));
         write!(
             f,
-            "{}: partition_by=[{}], order_by=[{}], calls=[{calls}]{}",
+            "{}: partition_by=[{}]{}, order_by=[{}], calls=[{calls}]{}",
             self.name(),
             listed(&self.spec.partition_by),
+            if is_hashed { " by hash" } else { "" },
             listed(&self.spec.order_by),
             self.output,
         )
@@ -200,18 +255,22 @@ impl ExecutionPlan for WindowExec {
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        let (spec, ordering) = (self.spec.clone(), self.ordering.clone());
-        let mut window = Self::try_new(children.swap_remove(0), spec, ordering, self.threads)?;
+        let (spec, arrangement) = (self.spec.clone(), self.arrangement.clone());
+        let mut window = Self::try_new(children.swap_remove(0), spec, arrangement, self.threads)?;
         window.seat = self.seat;
         Ok(Arc::new(window.with_projection(self.output.projection())?))
     }
 
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
-        InputDistributionRequirements::new(vec![Distribution::SinglePartition])
+        InputDistributionRequirements::new(vec![match self.drains_all() {
+            true => Distribution::UnspecifiedDistribution,
+            false => Distribution::SinglePartition,
+        }])
     }
 
     fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
-        vec![self.ordering.clone().map(Into::into)]
+        let (WindowInput::Sorted(ordering) | WindowInput::Hashed(ordering)) = &self.arrangement;
+        vec![ordering.clone().map(Into::into)]
     }
 
     fn apply_expressions(

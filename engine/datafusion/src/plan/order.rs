@@ -5,9 +5,11 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
 
-use crate::exec::{Expression, Plan, WindowCall, WindowSpec, canonical, column, without_canonical};
+use crate::exec::{
+    Expression, Plan, WindowCall, WindowInput, WindowSpec, canonical, column, without_canonical,
+};
 
 /// The orders that operators further up the plan will need, the nearest first.
 ///
@@ -74,6 +76,9 @@ impl Key {
     }
 }
 
+/// Fewer rows are quickly sorted, and then come out in the same order in each run.
+const FEWEST_HASHED_ROWS: usize = 100_000;
+
 const ASCENDING: SortOptions = SortOptions {
     descending: false,
     nulls_first: false,
@@ -110,6 +115,28 @@ pub(super) fn of(input: &Plan, spec: &WindowSpec) -> Result<Order> {
         Some(keys) if known.ordering_satisfy(keys.clone())? => Order::Given(Some(keys)),
         Some(_) => Order::Missing,
     })
+}
+
+/// How the window can find its partitions by hash, if that saves a large sort: `input` has the order of
+/// its `ORDER BY`, or it has none.
+pub(super) fn by_hash(input: &Plan, spec: &WindowSpec) -> Result<Option<WindowInput>> {
+    let known = StatisticsContext::new().compute(input.as_ref(), &StatisticsArgs::new())?;
+    if known
+        .num_rows
+        .get_value()
+        .is_none_or(|&rows| rows < FEWEST_HASHED_ROWS)
+    {
+        return Ok(None);
+    }
+    let keys = spec.order_by.iter().filter(|key| varies(&&key.expr));
+    let ordering = LexOrdering::new(keys.cloned());
+    let is_in_order = match &ordering {
+        Some(keys) => input
+            .equivalence_properties()
+            .ordering_satisfy(keys.clone())?,
+        None => true,
+    };
+    Ok(is_in_order.then_some(WindowInput::Hashed(ordering)))
 }
 
 fn varies(key: &&Expression) -> bool {

@@ -21,7 +21,8 @@ use datafusion::physical_plan::{
 };
 
 use crate::exec::{
-    self, AggregateExec, JoinExec, Plan, SortExec, SortScope, TotalsExec, is_ordered_by_bits,
+    self, AggregateExec, JoinExec, Plan, SortExec, SortScope, TotalsExec, WindowExec,
+    is_ordered_by_bits,
 };
 
 #[derive(Debug)]
@@ -157,7 +158,9 @@ fn ready_for_sort(input: Plan) -> Plan {
 }
 
 fn reads_all_partitions(plan: &Plan) -> bool {
-    plan.is::<AggregateExec>() || plan.is::<JoinExec>()
+    plan.downcast_ref().is_some_and(WindowExec::drains_all)
+        || plan.is::<AggregateExec>()
+        || plan.is::<JoinExec>()
 }
 
 fn is_exchanged(plan: &Plan) -> bool {

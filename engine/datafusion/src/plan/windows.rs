@@ -18,8 +18,8 @@ use super::defaults::{self, RowDefault};
 use super::order::{self, Order, Wanted};
 use super::{disclose, fallback, rescan};
 use crate::exec::{
-    AdmitExec, Expression, Plan, SortExec, SortScope, WindowExec, WindowSpec, canonical, column,
-    without_canonical,
+    AdmitExec, Expression, Plan, SortExec, SortScope, WindowExec, WindowInput, WindowSpec,
+    canonical, column, without_canonical,
 };
 
 #[derive(Debug)]
@@ -122,6 +122,12 @@ fn place(input: Plan, spec: WindowSpec, wanted: &Wanted, threads: usize) -> Resu
         // An endless input cannot be sorted, but DataFusion can keep its partitions apart by hash.
         Order::Missing if input.boundedness().is_unbounded() => return fallback::plan(input, spec),
         Order::Missing => {
+            if !in_order
+                && supports_all(&spec, &input)?
+                && let Some(hashed) = order::by_hash(&input, &spec)?
+            {
+                return Ok(Arc::new(WindowExec::try_new(input, spec, hashed, threads)?));
+            }
             let mut input = compute_before_sort(input, &mut spec)?;
             let ordering = order::to_sort_by(&spec, &input.schema(), wanted);
             if let Some(keys) = ordering.clone() {
@@ -139,12 +145,23 @@ fn place(input: Plan, spec: WindowSpec, wanted: &Wanted, threads: usize) -> Resu
             .push(call);
     }
     if !ours.calls.is_empty() {
-        plan = Arc::new(WindowExec::try_new(plan, ours, ordering, threads)?);
+        plan = Arc::new(WindowExec::try_new(
+            plan,
+            ours,
+            WindowInput::Sorted(ordering),
+            threads,
+        )?);
     }
     if !theirs.calls.is_empty() {
         plan = fallback::plan(plan, theirs)?;
     }
     Ok(plan)
+}
+
+fn supports_all(spec: &WindowSpec, input: &Plan) -> Result<bool> {
+    (spec.calls.iter()).try_fold(true, |all, call| {
+        Ok(all && call.is_supported(&input.schema())?)
+    })
 }
 
 /// Appends columns for the expressions of `spec` that are better computed before the sort, which

@@ -25,7 +25,8 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use num_traits::ops::overflowing::{OverflowingAdd, OverflowingMul, OverflowingSub};
 
-use super::{decimals, map_keeping_names};
+use super::decimals;
+use super::names::map_keeping_names;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum CheckArithmetic {

@@ -6,6 +6,7 @@
 mod arithmetic;
 pub(crate) mod asof;
 mod decimals;
+mod intervals;
 mod names;
 mod operand_types;
 mod partition_filters;
@@ -20,7 +21,6 @@ use datafusion::logical_expr::ScalarUDF;
 use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 
 use self::arithmetic::CheckArithmetic;
-use self::names::map_keeping_names;
 pub(crate) use self::size::{QUERY_DEPTH, check_size};
 pub(crate) use self::timestamps::is_beyond_nanoseconds;
 
@@ -51,8 +51,13 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     functions.extend(arithmetic::functions());
     functions.push(crate::window_clause::function());
     functions.push(asof::function());
+    functions.push(Arc::new(intervals::function()));
     // A host's own function of one of these names is registered later, and so stays.
     functions.splice(0..0, json_functions());
+    let functions = builder.aggregate_functions().get_or_insert_default();
+    functions.splice(..0, crate::aggregates::added());
+    let planners = builder.expr_planners().get_or_insert_default();
+    planners.push(Arc::new(intervals::MultiplyIntervals));
     builder
 }
 

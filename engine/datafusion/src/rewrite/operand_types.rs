@@ -13,7 +13,8 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, cast};
 use datafusion::optimizer::AnalyzerRule;
 
-use super::{map_keeping_names, timestamps};
+use super::names::map_keeping_names;
+use super::timestamps;
 
 #[derive(Debug)]
 pub(super) struct ChooseOperandTypes;

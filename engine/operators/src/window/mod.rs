@@ -13,6 +13,8 @@ mod chunk;
 mod copies;
 mod evaluator;
 mod frame;
+mod hashed;
+mod keyed;
 mod offline;
 mod parallel;
 mod plan;
@@ -32,6 +34,7 @@ use spillring::{Pool, Share};
 pub use self::call::Call;
 pub use self::evaluator::Strategy;
 pub use self::frame::{Bound, Exclusion, Frame, Offset};
+pub use self::hashed::HashWindowed;
 use self::plan::{Folding, Planner, WindowPlan, check_columns, plan_call};
 pub use self::run::{WindowMetrics, Windowed};
 pub use self::totals::Totals;
@@ -213,6 +216,29 @@ impl Window {
         I: IntoIterator<Item = Result<RecordBatch>>,
     {
         Windowed::new(self.plan.clone(), pool.clone(), input.into_iter())
+    }
+
+    /// The memory to ask the runtime for, for [`run_hashed`](Self::run_hashed).
+    pub fn hashed_share(&self) -> Share {
+        Share::named("hashed window")
+            .at_least(self.plan.minimum_bytes() + hashed::MINIMUM_BYTES)
+            .expecting(1 << 30)
+    }
+
+    /// Like [`run`](Self::run), for input in which the rows of different partitions are mixed. It
+    /// partitions them by hash, and the order of its output is not specified.
+    ///
+    /// A single input must be in the order of the ordering keys. Several are read side by side, so
+    /// they suit only calls that do not depend on the order of a partition's rows.
+    pub fn run_hashed<'a, I>(&self, pool: &Pool, inputs: Vec<I>) -> HashWindowed<'a>
+    where
+        I: Iterator<Item = Result<RecordBatch>> + Send + 'a,
+    {
+        let inputs = inputs
+            .into_iter()
+            .map(|input| Box::new(input) as _)
+            .collect();
+        HashWindowed::new(self.plan.clone(), self.calls.clone(), pool.clone(), inputs)
     }
 }
 

@@ -4,6 +4,7 @@ mod data;
 mod edges;
 mod failures;
 mod harness;
+mod hashed;
 mod limits;
 mod naive;
 mod parallel;

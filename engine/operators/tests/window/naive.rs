@@ -403,7 +403,7 @@ impl<'a> Naive<'a> {
             Function::NthValue { n, .. } => {
                 return self.value_of(match self.argument(question, row, n.into()) {
                     Some(n @ 1..) => rows.get(n as usize - 1),
-                    Some(n @ ..0) => rows.iter().rev().nth(n.unsigned_abs() as usize - 1),
+                    Some(n @ ..=-1) => rows.iter().rev().nth(n.unsigned_abs() as usize - 1),
                     _ => None,
                 });
             }

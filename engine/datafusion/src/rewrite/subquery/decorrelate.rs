@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 };
 
 use super::shape;
-use crate::rewrite::map_keeping_names;
+use crate::rewrite::names::map_keeping_names;
 
 /// The expressions name the columns of `rows` without a qualifier. Those names are unique.
 pub(super) struct Decorrelated {

@@ -25,7 +25,8 @@ use datafusion::optimizer::AnalyzerRule;
 use self::decorrelate::decorrelate;
 use self::joins::Joins;
 use self::membership::Membership;
-use super::{check_size, map_keeping_names};
+use super::names::map_keeping_names;
+use super::size::check_size;
 
 #[derive(Debug)]
 pub(super) struct PlanSubqueries;

@@ -64,7 +64,7 @@ async fn the_first_scan_reads_only_arguments_and_no_row_is_spilled() {
 }
 
 #[tokio::test]
-async fn too_many_partitions_are_sorted_after_all() {
+async fn too_many_partitions_are_partitioned_by_hash() {
     let engine = Engine::with(16 * MIB, 2);
     engine
         .parquet("t", "select value id from range(300000)", 50_000)
@@ -73,7 +73,7 @@ async fn too_many_partitions_are_sorted_after_all() {
         sum(id) over w total from t window w as (partition by id % 200000))";
     assert_eq!(engine.text(sql).await, "500000 200000");
     let analysis = engine.text(&format!("explain analyze {sql}")).await;
-    assert!(analysis.contains("sorted_rows=300"), "{analysis}");
+    assert!(analysis.contains("partitioned_rows=300"), "{analysis}");
 }
 
 #[tokio::test]

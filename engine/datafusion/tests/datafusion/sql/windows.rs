@@ -76,7 +76,7 @@ async fn exclude_survives_named_windows_views_and_subqueries() {
 
 #[tokio::test]
 async fn offsets_may_be_expressions_and_columns() {
-    let by_day = "order by to_timestamp(k * 86400) range";
+    let by_day = "order by date '2024-01-30' + interval '1 day' * k range";
     check(&[
         (
             "sum(v) over (order by i rows n preceding)",
@@ -99,9 +99,7 @@ async fn offsets_may_be_expressions_and_columns() {
             "2|2|4|4|1",
         ),
         (
-            &format!(
-                "count(*) over ({by_day} to_timestamp(n * 86400) - to_timestamp(0) preceding)"
-            ),
+            &format!("count(*) over ({by_day} n * interval '1 day' preceding)"),
             "2|2|4|4|5",
         ),
         (
@@ -186,6 +184,30 @@ async fn the_added_aggregates_and_names_work_over_frames() {
         ),
     ])
     .await;
+}
+
+#[tokio::test]
+async fn a_large_input_that_needs_no_order_is_partitioned_by_hash() {
+    let session = Session::new();
+    let rows = "(select value v, value % 1000 k from range(100000))";
+    for (call, check) in [
+        ("count(*) over (partition by k order by v)", "v / 1000 + 1"),
+        (
+            "lag(v, 1, -1) over (partition by k order by v)",
+            "greatest(v - 1000, -1)",
+        ),
+        ("median(v) over (partition by k)", "k + 49500"),
+    ] {
+        let sql = format!(
+            "select count(*) filter (where a = {check}) from (select v, k, {call} a from {rows})"
+        );
+        session.gives(&[(&sql, "100000")]).await;
+        let plan = session.run(&format!("explain {sql}")).await.unwrap();
+        assert!(
+            plan.contains("by hash") && !plan.contains("SortExec"),
+            "{plan}"
+        );
+    }
 }
 
 #[tokio::test]

@@ -123,7 +123,7 @@ impl FramePlan {
     /// apart in one partition, are beyond the bounds of each other's frames.
     pub fn separates(
         &self,
-        pair: &RecordBatch,
+        pair: impl FnOnce() -> Result<RecordBatch>,
         distance: u64,
         order_by: &[SortKey],
         space: &Workspace,
@@ -132,6 +132,7 @@ impl FramePlan {
             return Ok(distance > start.unsigned_abs().max(end.unsigned_abs()));
         }
         // These bounds depend only on the keys, so the rows between the two do not matter.
+        let pair = &pair()?;
         let mut partitions = Boundaries::new(Vec::new());
         let mut groups = Boundaries::new(order_by.iter().map(SortKey::column).collect());
         partitions.find(pair, 0, &[])?;

@@ -135,21 +135,22 @@ impl Morsels {
         Ok(within)
     }
 
-    /// A number of rows such that a cut that far from the end is crossed by no frame by more.
+    /// An overlap that is enough for a cut that many rows before the end of the pending rows.
     fn overlap(&self) -> Result<Option<usize>> {
         let Some(frames) = &self.frames else {
             return Ok(None);
         };
         let keys: Vec<_> = self.order_by.iter().map(SortKey::column).collect();
         let separates = |first: usize, distance: usize| {
-            let pair = self.pair(first, first + distance, &keys)?;
+            let pair = || self.pair(first, first + distance, &keys);
             frames.iter().try_fold(true, |all, frame| {
                 Result::<_>::Ok(
-                    all && frame.separates(&pair, distance as u64, &self.order_by, &self.space)?,
+                    all && frame.separates(pair, distance as u64, &self.order_by, &self.space)?,
                 )
             })
         };
-        let mut overlap = self.space.step_rows() / 4;
+        // The last cut is a good guess at this one.
+        let mut overlap = (self.space.step_rows() / 4).max(self.overlap_rows as usize / 2);
         while overlap <= self.pending_rows / OVERLAP_DIVISOR {
             let row = self.pending_rows - overlap;
             if separates(row - overlap, overlap)? && separates(row - 1, overlap)? {

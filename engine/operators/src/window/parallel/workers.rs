@@ -14,10 +14,11 @@ use parking_lot::{Condvar, Mutex};
 use spillring::Pool;
 
 use super::morsels::Part;
+use crate::Result;
 use crate::window::chunk::UNKNOWN;
 use crate::window::plan::WindowPlan;
 use crate::window::serial::{Progress, ResultColumns, Serial};
-use crate::{Error, Result};
+use crate::workers::spawn_failed;
 
 struct Morsel {
     input: VecDeque<RecordBatch>,
@@ -149,11 +150,8 @@ impl Workers {
                     self.shared.clone(),
                     std::thread::Builder::new().name("spillring-window".into()),
                 );
-                let failed = |error| {
-                    Error::External(format!("cannot start a thread for the window: {error}").into())
-                };
                 self.threads
-                    .push(thread.spawn(move || shared.work()).map_err(failed)?);
+                    .push(thread.spawn(move || shared.work()).map_err(spawn_failed)?);
             }
         }
         self.shared.wakes_workers.notify_all();

@@ -7,6 +7,7 @@ mod values;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema, SchemaRef};
+use spillring::Block;
 
 pub(super) use self::call::{CallPlan, Folding, Planner, check_columns};
 use super::buffer::SPOOL_PAGES;
@@ -16,8 +17,6 @@ use crate::function::Function;
 use crate::ordinal::value_type;
 use crate::{Result, Sort, SortKey};
 
-/// What the runtime rounds a pinned block up to.
-const BLOCK_UNIT_BYTES: usize = spillring::Block::UNIT_BYTES;
 /// The memory for a chunk's boundaries and one call's copy of its rows, in pages.
 const CHUNK_PAGES: usize = 4;
 
@@ -80,7 +79,7 @@ impl WindowPlan {
                 .iter()
                 .map(|call| call.spool_pages)
                 .sum::<usize>();
-        let pinned_bytes = (SPOOL_PAGES * self.page_bytes).max(2 * BLOCK_UNIT_BYTES);
+        let pinned_bytes = (SPOOL_PAGES * self.page_bytes).max(2 * Block::UNIT_BYTES);
         // Calls take turns at sorting.
         let sorts = self
             .calls
