@@ -16,9 +16,9 @@ use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::adopt::{BoundedScans, open_readable};
 use super::exec::Resources;
+use super::reader::limit_bytes;
 use super::request::ScanRequest;
 use crate::exec::{Expression, Plan, columns_read, renumber};
-use crate::host::limit_bytes;
 
 /// A plan of one partition that reads, in bounded memory, the rows of `partition` of DataFusion's
 /// Parquet scan. `None` if `plan` is anything else, or could not be reproduced exactly.
