@@ -81,7 +81,6 @@ impl From<Error> for Failure {
             Error::Corrupt { .. } => Status::Corrupt,
             Error::System { .. } => Status::System,
             Error::Pinned => Status::Pinned,
-            Error::Forked => Status::InvalidArgument,
             _ => Status::Internal,
         };
         Self::new(status, error)
