@@ -1,6 +1,6 @@
 //! Random tables, frames and batches, with blocks so small that every structure spans many.
 //!
-//! `WINDOW_SEEDS=100..200` runs other cases than the usual ones.
+//! `SPILLRING_SEEDS=100..200` runs other cases than the usual ones.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -44,10 +44,10 @@ impl Cases {
     }
 
     fn seeds(&self) -> Range<u64> {
-        let Ok(seeds) = std::env::var("WINDOW_SEEDS") else {
+        let Ok(seeds) = std::env::var("SPILLRING_SEEDS") else {
             return 0..self.count;
         };
-        let (first, end) = seeds.split_once("..").expect("WINDOW_SEEDS is a range");
+        let (first, end) = seeds.split_once("..").expect("SPILLRING_SEEDS is a range");
         first.parse().unwrap()..end.parse().unwrap()
     }
 
