@@ -26,7 +26,8 @@ use datafusion::physical_plan::{
 use spillring_operators::Window;
 use spillring_operators::window::{HashWindowed, WindowMetrics, Windowed};
 
-use super::job::{self, Batches, Job, Rows, Stage, Timing, awaiting_first};
+use super::convert::Batches;
+use super::job::{self, Job, Rows, Stage, Timing, awaiting_first};
 use super::lease::{Demand, Seat};
 use super::meter::Meter;
 use super::operands::{Evaluator, Operands};
