@@ -207,7 +207,7 @@ impl Window {
     pub fn share(&self) -> Share {
         Share::named("window")
             .at_least(self.plan.minimum_bytes())
-            .expecting((16 << 20).max(self.plan.threads.saturating_mul(8 << 20)))
+            .expecting(self.plan.expected_bytes())
     }
 
     /// Computes the calls over `input`, as the result is iterated.

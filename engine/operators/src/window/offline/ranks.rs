@@ -26,6 +26,9 @@ pub(super) enum Numbering {
     PreviousEqual,
 }
 
+/// Takes the columns of consecutive rows.
+pub(super) type Sink<'a> = &'a mut dyn FnMut(&[ArrayRef]) -> Result<()>;
+
 /// Rows of unnamed columns, by their number.
 pub(super) struct StoredColumns {
     pub spool: Spool,
@@ -65,7 +68,7 @@ impl StoredColumns {
         rows: Range<u64>,
         keys: &[SortKey],
         numbering: Numbering,
-        (kept, each_rank): (usize, &mut dyn FnMut(&[ArrayRef]) -> Result<()>),
+        (kept, each_rank): (usize, Sink),
         space: &Workspace,
     ) -> Result<SpillableBuffer<u64>> {
         let row_column = self.schema.fields().len();

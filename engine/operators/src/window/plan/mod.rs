@@ -71,6 +71,19 @@ impl WindowPlan {
         (CHUNK_PAGES + calls + scratch) * self.page_bytes
     }
 
+    /// Whether a call uses the external sort.
+    fn sorts(&self) -> bool {
+        self.calls
+            .iter()
+            .any(|call| call.strategy == Strategy::Sorting)
+    }
+
+    /// The memory beyond which more is of little use.
+    pub fn expected_bytes(&self) -> usize {
+        let thread_bytes: usize = if self.sorts() { 64 << 20 } else { 8 << 20 };
+        thread_bytes.saturating_mul(self.threads.max(2))
+    }
+
     /// The memory with which one thread can always finish.
     pub fn minimum_bytes(&self) -> usize {
         let spool_pages = SPOOL_PAGES
@@ -81,14 +94,10 @@ impl WindowPlan {
                 .sum::<usize>();
         let pinned_bytes = (SPOOL_PAGES * self.page_bytes).max(2 * Block::UNIT_BYTES);
         // Calls take turns at sorting.
-        let sorts = self
-            .calls
-            .iter()
-            .any(|call| call.strategy == Strategy::Sorting);
         self.heap_bytes()
             + spool_pages * self.page_bytes
             + pinned_bytes
-            + if sorts { Sort::MINIMUM_BYTES } else { 0 }
+            + if self.sorts() { Sort::MINIMUM_BYTES } else { 0 }
     }
 }
 
