@@ -96,15 +96,6 @@ fn io_thread_seconds() -> f64 {
     tasks.flatten().filter_map(of_task).sum::<f64>() / 1e9
 }
 
-/// What a timed lock records when nothing is done under it: the cost of reading the clock.
-fn clock_seconds() -> f64 {
-    let start = seconds(ClockId::ThreadCPUTime);
-    for _ in 0..100_000 {
-        black_box(clock_gettime(ClockId::ThreadCPUTime));
-    }
-    (seconds(ClockId::ThreadCPUTime) - start) / 1e5
-}
-
 /// Seconds under shared locks, of the IO threads and of all threads, for each GiB that moved.
 fn spill(runtime: &Runtime) -> Result<[f64; 3]> {
     let counters = || {
@@ -179,10 +170,6 @@ fn main() -> Result<()> {
     ] {
         println!("{name:<24}{:>8.1}", seconds * 1e3);
     }
-    println!(
-        "The last includes {:.0} ns of reading the clock for each lock taken.",
-        clock_seconds() * 1e9
-    );
     ratios.insert("serial_fraction".into(), (locked / all).into());
     ratios.insert("io_thread_ms_per_gib".into(), (io * 1e3).into());
     println!("{}", serde_json::Value::from(ratios));

@@ -136,7 +136,7 @@ impl RuntimeBuilder {
     }
 
     /// With `true`, [`Stats::shared_lock_seconds`](crate::Stats::shared_lock_seconds) is measured,
-    /// at the price of two system calls each time that such a lock is taken.
+    /// at the price of three system calls each time that such a lock is taken.
     #[must_use]
     pub fn with_lock_timing(mut self, enabled: bool) -> Self {
         self.lock_timing = enabled;

@@ -5,7 +5,7 @@ use std::{
     ops::{Deref, DerefMut},
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicI64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -15,7 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// Sums the processor time that threads spend holding a set of mutexes. The default one is off.
 #[derive(Clone, Default)]
-pub(crate) struct LockTimer(Option<Arc<AtomicU64>>);
+pub(crate) struct LockTimer(Option<Arc<AtomicI64>>);
 
 impl LockTimer {
     pub(crate) fn new(is_enabled: bool) -> Self {
@@ -23,7 +23,9 @@ impl LockTimer {
     }
 
     pub(crate) fn total(&self) -> Option<Duration> {
-        Some(Duration::from_nanos(self.0.as_ref()?.load(Relaxed)))
+        Some(Duration::from_nanos(
+            self.0.as_ref()?.load(Relaxed).max(0).unsigned_abs(),
+        ))
     }
 }
 
@@ -43,7 +45,7 @@ impl<T> TimedMutex<T> {
     pub(crate) fn lock(&self) -> TimedGuard<'_, T> {
         TimedGuard {
             guard: self.mutex.lock(),
-            timing: self.timer.0.as_deref().map(|sum| (sum, thread_nanos())),
+            timing: self.timer.0.as_deref().map(|sum| (sum, start_nanos())),
         }
     }
 }
@@ -51,7 +53,7 @@ impl<T> TimedMutex<T> {
 pub(crate) struct TimedGuard<'a, T> {
     guard: MutexGuard<'a, T>,
     /// The sum to add to, and the time of locking.
-    timing: Option<(&'a AtomicU64, u64)>,
+    timing: Option<(&'a AtomicI64, i64)>,
 }
 
 impl<T> Drop for TimedGuard<'_, T> {
@@ -76,7 +78,14 @@ impl<T> DerefMut for TimedGuard<'_, T> {
     }
 }
 
-fn thread_nanos() -> u64 {
+/// The thread's processor time, as it would be read next if nothing came between. Reading the clock
+/// is a system call that takes longer than most critical sections, so it must not be counted.
+fn start_nanos() -> i64 {
+    let (first, second) = (thread_nanos(), thread_nanos());
+    second + (second - first)
+}
+
+fn thread_nanos() -> i64 {
     let time = clock_gettime(ClockId::ThreadCPUTime);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
 }
