@@ -2,6 +2,7 @@
 //! of the runtime's work that more cores do not speed up.
 
 use std::{
+    cell::Cell,
     ops::{Deref, DerefMut},
     sync::{
         Arc,
@@ -12,6 +13,11 @@ use std::{
 
 use parking_lot::{Mutex, MutexGuard};
 use rustix::time::{ClockId, clock_gettime};
+
+thread_local! {
+    /// Whether the thread is being timed. A lock that it takes meanwhile must not count again.
+    static IS_TIMED: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Sums the processor time that threads spend holding a set of mutexes. The default one is off.
 #[derive(Clone, Default)]
@@ -43,9 +49,10 @@ impl<T> TimedMutex<T> {
     }
 
     pub(crate) fn lock(&self) -> TimedGuard<'_, T> {
+        let sum = self.timer.0.as_deref().filter(|_| !IS_TIMED.replace(true));
         TimedGuard {
             guard: self.mutex.lock(),
-            timing: self.timer.0.as_deref().map(|sum| (sum, start_nanos())),
+            timing: sum.map(|sum| (sum, start_nanos())),
         }
     }
 }
@@ -60,6 +67,7 @@ impl<T> Drop for TimedGuard<'_, T> {
     fn drop(&mut self) {
         if let Some((sum, start)) = self.timing {
             sum.fetch_add(thread_nanos() - start, Relaxed);
+            IS_TIMED.set(false);
         }
     }
 }

@@ -159,7 +159,8 @@ fn a_stream_that_broke_off_does_not_end_as_if_complete() {
 #[test]
 fn a_follower_learns_that_the_writer_aborted_panicked_or_was_cancelled() {
     let rig = Rig::new(MIB);
-    let ends: [(fn(ByteStream, &spillring::Pool), &str); 3] = [
+    type Ending = fn(ByteStream, &spillring::Pool);
+    let ends: [(Ending, &str); 3] = [
         (
             |stream, _| stream.abort("no more input"),
             "aborted: no more input",

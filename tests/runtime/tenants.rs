@@ -270,7 +270,11 @@ fn encrypted_blocks_of_any_size_come_back_and_migrate() {
         fill(&pool, 6, MIB),
         fill(&pool, 50, 100),
     ];
-    eventually(&runtime, |stats| stats.tiers[0].blocks_demoted > 0);
+    // Blocks move between tiers only while reads repeat.
+    eventually(&runtime, |stats| {
+        check_all(&blocks[0]);
+        stats.tiers[0].blocks_demoted > 0
+    });
     blocks.iter().for_each(|blocks| check_all(blocks));
 }
 
