@@ -212,7 +212,12 @@ pub(crate) fn load<K: Ordinal>(array: &dyn Array) -> Result<Vec<K>> {
         DataType::UInt64 => widened::<u64, K>(&data),
         DataType::Decimal128(..) => {
             let decimals = array.as_primitive::<Decimal128Type>();
-            decimals.validate_decimal_precision(DECIMAL128_MAX_PRECISION)?;
+            // Arrow's check costs a call for each value. No value within 2^126 of zero can fail it.
+            let high_bits = |&value: &i128| (value >> 64) as i64 ^ (value >> 127) as i64;
+            let high_bits = decimals.values().iter().map(high_bits);
+            if high_bits.fold(0, |all, bits| all | bits) >> 62 != 0 {
+                decimals.validate_decimal_precision(DECIMAL128_MAX_PRECISION)?;
+            }
             widened::<i128, K>(&data)
         }
         DataType::Decimal256(..) => {

@@ -86,21 +86,22 @@ fn combine(
     }
 }
 
-fn values(array: &ArrayRef) -> impl ExactSizeIterator<Item = i128> {
+fn values(array: &ArrayRef) -> impl Iterator<Item = i128> {
     let array = array.as_primitive::<Decimal128Type>();
     array.values().iter().copied()
 }
 
 /// The loop has no branch: it computes every row, and only then looks whether all fitted.
 fn narrowed(
-    pairs: impl ExactSizeIterator<Item = (i128, i128)>,
+    pairs: impl Iterator<Item = (i128, i128)>,
     operate: impl Fn(i64, i64) -> i128,
 ) -> Option<Vec<i128>> {
     let lost_bits = |value: i128| (value >> 64) as i64 ^ (value as i64 >> 63);
-    let (mut results, mut lost) = (vec![0; pairs.len()], 0);
-    for (result, (a, b)) in results.iter_mut().zip(pairs) {
+    let mut lost = 0;
+    let results = pairs.map(|(a, b)| {
         lost |= lost_bits(a) | lost_bits(b);
-        *result = operate(a as i64, b as i64);
-    }
+        operate(a as i64, b as i64)
+    });
+    let results = results.collect();
     (lost == 0).then_some(results)
 }
