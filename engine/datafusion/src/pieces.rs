@@ -18,7 +18,7 @@ pub fn pieces(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> {
         let mut rows = (batch.num_rows() - start).min(PIECE_ROWS);
         while rows > 0 {
             let piece = batch.slice(start, rows);
-            let bytes: usize = piece.columns().iter().map(|c| value_bytes(c)).sum();
+            let bytes = value_bytes_of(&piece);
             if rows == 1 || bytes <= PIECE_BYTES {
                 start += rows;
                 return Some(piece);
@@ -27,6 +27,10 @@ pub fn pieces(batch: RecordBatch) -> impl Iterator<Item = RecordBatch> {
         }
         None
     })
+}
+
+pub(crate) fn value_bytes_of(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|c| value_bytes(c)).sum()
 }
 
 /// Ranges that cover rows of these sizes in order, each a single row or at most [`PIECE_BYTES`].

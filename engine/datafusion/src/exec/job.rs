@@ -17,6 +17,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -36,9 +37,14 @@ use super::{
     AggregateExec, JoinExec, Plan, RecursiveExec, SortExec, TotalsExec, UnionExec, WindowExec,
     from_host, to_host,
 };
+use crate::pieces::value_bytes_of;
 
 /// With room for only one, a job would often wait for its consumer to be given a core.
 const QUEUED_BATCHES: usize = 2;
+/// Operators aim at batches of about a quarter of this.
+const LARGE_BATCH_BYTES: usize = 4 << 20;
+/// A writer holds a value, its encoding, the compressed page and the column's statistics.
+const COPIES_IN_TRANSIT: usize = 4;
 /// A whole plan may run on a job's thread.
 const STACK_BYTES: usize = 16 << 20;
 
@@ -366,11 +372,25 @@ fn feed(
     sender: &mpsc::Sender<Result<RecordBatch>>,
 ) -> Result<()> {
     for batch in stage.open(&job, partition, columns)?.batches {
-        if sender.blocking_send(Ok(batch.map_err(to_host)?)).is_err() {
+        let batch = batch.map_err(to_host)?;
+        make_room_for_copies(&batch, &job.context);
+        if sender.blocking_send(Ok(batch)).is_err() {
             break;
         }
     }
     Ok(())
+}
+
+/// A batch is large only if one of its rows is, and whoever reads it makes copies that nobody has
+/// reserved. This evicts blocks for them. It keeps no reservation, since the operator may need that
+/// memory itself for the next such row.
+fn make_room_for_copies(batch: &RecordBatch, context: &TaskContext) {
+    let batch_bytes = value_bytes_of(batch);
+    if batch_bytes > LARGE_BATCH_BYTES {
+        let room = MemoryConsumer::new("large rows").register(context.memory_pool());
+        let mut copies = (1..=COPIES_IN_TRANSIT).rev();
+        copies.find(|copies| room.try_grow(copies * batch_bytes).is_ok());
+    }
 }
 
 fn describe(panic: Box<dyn std::any::Any + Send>) -> datafusion::error::DataFusionError {
