@@ -73,9 +73,8 @@ pub(super) fn analyze(
     if yields_pairs && !keys.is_empty() && candidates.len() < 2 {
         candidates.clear();
     }
-    // Operands are computed for every row, even one that a key or another conjunct would rule out.
-    let is_guarded = !keys.is_empty() || others.len() > candidates.len();
-    if is_guarded && !matches!(kind, JoinKind::AsOf(_)) {
+    // Operands are computed for every row, even one that a key would rule out.
+    if !keys.is_empty() && !matches!(kind, JoinKind::AsOf(_)) {
         candidates.retain(|each| {
             !SIDES
                 .iter()

@@ -118,7 +118,7 @@ async fn a_condition_may_be_guarded_hold_a_lambda_or_make_large_values() {
             "1",
         ),
         (
-            "count(b.k) from a left join b on a.n <> 0 and 5 / a.n < b.k",
+            "k from a where exists (select 1 from b where b.k = a.k and 5 / a.n <= b.k)",
             "1",
         ),
         (
