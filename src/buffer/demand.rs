@@ -38,6 +38,8 @@ pub(crate) struct Demand<O> {
     pub(crate) charge: CapCharge,
     /// Whether all its pool's memory, with this, lies within the pool's minimum and claims.
     pub(crate) is_guaranteed: bool,
+    /// The free memory that it must leave for more urgent queries, unless nothing more can be freed.
+    pub(crate) spared_bytes: usize,
     /// What later demands have taken while this one was first in line.
     pub(crate) overtaken_bytes: usize,
     /// The count of all reclaimed bytes when it arrived.

@@ -189,7 +189,12 @@ impl ShardState {
     fn take_central_frame(&mut self, bytes: usize, terms: Terms) -> Result<Option<Frame>> {
         let central = &self.manager.central;
         let free = central.free_bytes();
-        if bytes > free || !self.may_use_central(bytes) {
+        let spared = if self.is_guaranteed(bytes) {
+            0
+        } else {
+            self.manager.spared_bytes(&self.account)
+        };
+        if bytes + spared > free || !self.may_use_central(bytes) {
             return Ok(None);
         }
         let spare = (free - bytes).saturating_sub(central.margin_bytes());

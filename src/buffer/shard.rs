@@ -81,6 +81,8 @@ pub(crate) struct Manager {
     pub(crate) reclaimed_bytes: AtomicU64,
     /// Whether any pool had blocks on standby at the evictor's last pass.
     pub(crate) has_standby: AtomicBool,
+    /// The highest priority that any query has had.
+    highest_priority: AtomicU32,
     appetite: AtomicU8,
     registry: TimedMutex<Registry>,
     fork_generation: usize,
@@ -112,6 +114,7 @@ impl Manager {
             signal,
             reclaimed_bytes: 0.into(),
             has_standby: false.into(),
+            highest_priority: 0.into(),
             appetite: 0.into(),
             registry: TimedMutex::new(Registry::default(), &timer),
             timer,
@@ -130,6 +133,17 @@ impl Manager {
         self.policy.tiering && self.storage.tier_count() > 1
     }
 
+    /// The free memory that a pool's blocks must leave once it is past its guarantee. It lets a more
+    /// urgent query start without waiting for writes, so it is kept only where there have been such.
+    pub(crate) fn spared_bytes(&self, account: &Account) -> usize {
+        let is_outranked = account.query.tenant.priority() < self.highest_priority.load(Relaxed);
+        if is_outranked {
+            self.central.margin_bytes()
+        } else {
+            0
+        }
+    }
+
     /// The open pools, oldest first.
     pub(crate) fn shards(&self) -> Arc<[Arc<Shard>]> {
         Arc::clone(&self.registry.lock().shards)
@@ -143,6 +157,10 @@ impl Manager {
 
     /// Makes a shard for each of a query's pools.
     pub(crate) fn open(self: &Arc<Self>, leases: Vec<Lease>) -> Vec<Arc<Shard>> {
+        for lease in &leases {
+            self.highest_priority
+                .fetch_max(lease.account.query.tenant.priority(), Relaxed);
+        }
         let new: Vec<_> = leases
             .into_iter()
             .map(|lease| Shard::new(self, lease))

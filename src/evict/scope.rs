@@ -99,6 +99,12 @@ impl<'a> Scope<'a> {
             + signed(self.sum(|pool| pool.standby + pool.writing + counts_caches * pool.cached))
     }
 
+    /// What the pool must leave free for more urgent queries.
+    fn spared_bytes(&self, shard: &Shard) -> usize {
+        self.cap
+            .map_or_else(|| self.manager.spared_bytes(&shard.account), |_| 0)
+    }
+
     pub(super) fn step_bytes(&self) -> usize {
         (self.room_bytes() / 32).clamp(1, LARGEST_STEP_BYTES)
     }
@@ -165,7 +171,8 @@ impl<'a> Scope<'a> {
                 let count = self.step_bytes().div_ceil(summary.prefetch);
                 let started = shard
                     .maintain(|state| (0..count).take_while(|_| state.start_prefetch()).count());
-                let is_short = self.free_bytes() < signed(summary.prefetch);
+                let is_short =
+                    self.free_bytes() < signed(summary.prefetch + self.spared_bytes(shard));
                 has_moved |= started > 0
                     || (is_ours && self.reclaim_standby(count * summary.prefetch))
                     || (is_short && self.free_some(summary.prefetch));

@@ -40,10 +40,10 @@ pub(super) fn demanded_bytes(manager: &Manager) -> usize {
         return 0;
     }
     manager.demands.update(|queue| {
-        let bytes = queue
-            .iter()
-            .map(|(_, demand)| needed_bytes(manager, demand));
-        bytes.fold(0, usize::saturating_add)
+        let demands = || queue.iter().map(|(_, demand)| demand);
+        let spared_bytes = demands().map(|demand| demand.spared_bytes).max();
+        let bytes = demands().map(|demand| needed_bytes(manager, demand) - demand.spared_bytes);
+        bytes.fold(spared_bytes.unwrap_or(0), usize::saturating_add)
     })
 }
 
@@ -54,7 +54,7 @@ fn needed_bytes(manager: &Manager, demand: &Demand) -> usize {
             .central
             .frame_room_bytes()
             .saturating_sub(demand.bytes),
-        _ => demand.bytes,
+        _ => demand.bytes + demand.spared_bytes,
     }
 }
 
@@ -121,6 +121,11 @@ fn try_grant(
     let (central, bytes) = (&manager.central, demand.bytes);
     match demand.request {
         Request::Frame(_) | Request::Load(_) => {
+            if !matches!(terms, Terms::UpTo(_))
+                && needed_bytes(manager, demand) > central.free_bytes()
+            {
+                return None;
+            }
             let frame = central.take_frame(bytes, 0, terms, advice).transpose()?;
             Some(frame.map(|frame| manager.grant(Some(frame), 0)))
         }

@@ -237,7 +237,10 @@ impl<'a> PlaceInQueue<'a> {
     ) -> Result<Self> {
         let is_guaranteed = shard
             .is_some_and(|shard| shard.summary().used + bytes <= shard.account.guarantee_bytes());
+        let spares = !is_guaranteed && matches!(request, Request::Frame(_) | Request::Load(_));
+        let sparing = shard.filter(|_| spares);
         let demand = Demand {
+            spared_bytes: sparing.map_or(0, |shard| manager.spared_bytes(&shard.account)),
             shard: shard.cloned(),
             request,
             bytes,

@@ -70,6 +70,20 @@ fn a_grant_within_the_minimum_does_not_queue_behind_a_large_one() {
 }
 
 #[test]
+fn an_urgent_query_finds_memory_free_although_no_write_ends() {
+    let hardware = Hardware::new();
+    let (runtime, disk) = on_stalled_disk(&hardware, 64 * MIB);
+    let urgent = pool_of(&runtime, Tenant::named("urgent").with_priority(10), MIB);
+    let busy = pool(&runtime, 0);
+    let allocate = || Some(busy.allocate(256 * KIB).now_or_never()?.unwrap().unpin());
+    let blocks = Vec::from_iter(std::iter::from_fn(allocate));
+    assert!(blocks.len() > 200);
+    assert!(urgent.allocate(MIB).now_or_never().unwrap().is_ok());
+    drop((blocks, busy, urgent));
+    eventually(&runtime, |stats| !disk.step() && stats.memory.pools == 0);
+}
+
+#[test]
 fn a_cap_covers_all_pools_of_a_query_although_the_runtime_has_room() {
     let runtime = runtime(64 * MIB);
     let capped = runtime.for_tenant(Tenant::named("capped").with_memory_cap(MIB));
