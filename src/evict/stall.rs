@@ -7,7 +7,7 @@
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use super::{
-    scope::{Scope, by_query},
+    scope::{Scope, by_query, signed},
     serve::grant_up_to,
 };
 use crate::{
@@ -102,16 +102,23 @@ fn fail_a_query(scope: &Scope<'_>, key: QueueKey, asker: &Shard, bytes: usize, f
         } else {
             0
         };
-        (shard.summary().used + asked_bytes).saturating_sub(shard.account.guarantee_bytes())
+        signed(shard.summary().used + asked_bytes) - signed(shard.account.guarantee_bytes())
     };
+    let mut failures = scope.shards.chunks(1).filter_map(write_failure);
+    let of_tier = failures.find(|error| !matches!(error, Error::QuotaExceeded { .. }));
+    // A grant that its waiter has yet to collect is in no summary. So if only quotas are in the way,
+    // one of those queries has an excess even where none shows.
     let over_quota = by_query(scope.shards).filter_map(|shards| {
         let failure =
             write_failure(shards).filter(|error| matches!(error, Error::QuotaExceeded { .. }))?;
-        let excess: usize = shards.iter().map(excess_bytes).sum();
-        (excess > 0 && (is_own(shards) || can_be_cancelled(shards)))
-            .then_some((excess, shards, failure))
+        let holders = shards.iter().filter(|shard| shard.summary().unwritable > 0);
+        let excess = holders.map(excess_bytes).max()?;
+        let is_suspect =
+            (excess > 0 || of_tier.is_none()) && (is_own(shards) || can_be_cancelled(shards));
+        is_suspect.then_some((excess, shards, failure))
     });
     let over_quota = over_quota.max_by_key(|&(excess, ..)| excess);
+    let failure = of_tier.unwrap_or(failure);
     let (culprit, error) = match (over_quota, failure) {
         (Some((_, shards, error)), _) => (Some(shards), error),
         (None, full @ Error::TierFull { .. }) => {
