@@ -97,15 +97,7 @@ fn call(function: &str, json: Expr, key: Expr) -> Result<Expr> {
         } => return plan_err!("a negative index into a JSON array is not supported"),
         _ => vec![key],
     };
-    let mut call = build::expr(&format!("{function}()"))?;
-    if let Expr::Function(function) = &mut call
-        && let FunctionArguments::List(list) = &mut function.args
-    {
-        let arguments = [json].into_iter().chain(keys);
-        list.args =
-            (arguments.map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)))).collect();
-    }
-    Ok(call)
+    build::call(&format!("{function}()"), [json].into_iter().chain(keys))
 }
 
 /// The keys and indexes of a path such as `.a[0]."b c"`.

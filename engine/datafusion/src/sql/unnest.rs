@@ -21,8 +21,12 @@ impl Pass for NameColumns {
         else {
             return Ok(());
         };
+        let is_lateral = reads_columns(lists)?;
+        if is_lateral {
+            pass::run_on(lists, &mut EachExpr(array_as_call))?;
+        }
         // The column of a constant list keeps the name that DataFusion gives it.
-        if !*with_ordinality && (lists.len() > 1 || !reads_columns(lists)?) {
+        if !*with_ordinality && (lists.len() > 1 || !is_lateral) {
             return Ok(());
         }
         let alias = alias.get_or_insert_with(|| TableAlias {
@@ -50,6 +54,14 @@ impl Pass for NameColumns {
         }
         Ok(())
     }
+}
+
+/// DataFusion does not look for the columns of earlier tables inside `[a, b]`, but does in a call.
+fn array_as_call(expr: &mut Expr) -> Result<()> {
+    if let Expr::Array(array) = expr {
+        *expr = build::call("make_array()", std::mem::take(&mut array.elem))?;
+    }
+    Ok(())
 }
 
 fn reads_columns(lists: &mut Vec<Expr>) -> Result<bool> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, NullHandling, Result};
+use datafusion::common::{Column, DFSchema, NullHandling, Result};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, ident, lit};
 
@@ -36,10 +36,9 @@ pub(super) fn without_join(join: &Join, names: &AliasGenerator) -> Result<Option
         plan = match step {
             LogicalPlan::Projection(projection) => {
                 let mut columns = Vec::from_iter(carried.iter().map(ident));
-                for (value, (table, field)) in projection.expr.iter().zip(projection.schema.iter())
-                {
+                for (value, name) in projection.expr.iter().zip(projection.schema.columns()) {
                     let value = bind(value.clone().unalias(), left, &carried)?;
-                    columns.push(value.alias_qualified(table.cloned(), field.name()));
+                    columns.push(named(value, name));
                 }
                 plan.project(columns)?
             }
@@ -57,14 +56,24 @@ pub(super) fn without_join(join: &Join, names: &AliasGenerator) -> Result<Option
             _ => plan,
         };
     }
-    let columns = plan.schema().columns().into_iter().zip(join.schema.iter());
-    let columns = columns.map(|(column, (table, field))| {
-        Expr::Column(column).alias_qualified(table.cloned(), field.name())
-    });
+    let columns = plan
+        .schema()
+        .columns()
+        .into_iter()
+        .zip(join.schema.columns());
+    let columns = columns.map(|(column, name)| named(Expr::Column(column), name));
     let plan = plan.project(Vec::from_iter(columns))?;
     match condition {
         Some(condition) => plan.filter(condition)?.build().map(Some),
         None => plan.build().map(Some),
+    }
+}
+
+/// DataFusion cannot push the extraction of a struct's field through a column that is its own alias.
+fn named(value: Expr, name: Column) -> Expr {
+    match value.try_as_col() == Some(&name) {
+        true => value,
+        false => value.alias_qualified(name.relation, name.name),
     }
 }
 

@@ -37,6 +37,10 @@ async fn unnest_in_from_reads_the_tables_before_it() {
         ),
         ("select sum(s.v) from t, unnest([{v: n}, {v: 1}]) s", "14"),
         (
+            "select o.v, i.w from (select {v: n} o, [{w: n * 2}] l from t) u, unnest(l) i where i.w = 4 and o.v > 0",
+            "2 4",
+        ),
+        (
             "select n, x, i from t, unnest(l) with ordinality u(x, i) order by n, i",
             "1 10 1|1 20 2|1 10 3|4 NULL 1|4 40 2",
         ),
