@@ -118,7 +118,7 @@ fn running_calls_over_few_partitions_store_nothing() {
     ));
 }
 
-/// Most rows are in one partition, and the others in partitions of about two rows.
+/// Most rows are in one partition, and the others in partitions of one or two rows.
 fn skewed(rows: i64) -> RecordBatch {
     let key = |row: i64| {
         Some(format!(
@@ -126,7 +126,7 @@ fn skewed(rows: i64) -> RecordBatch {
             if row % 5 < 3 {
                 0
             } else {
-                row * 7919 % (rows / 5) * 5 + row % 2
+                row * 7919 % (rows / 2 + 1)
             }
         ))
     };

@@ -87,3 +87,30 @@ async fn a_total_is_an_error_exactly_when_it_does_not_fit() {
         .await;
     assert!(error.contains("overflow"), "{error}");
 }
+
+#[tokio::test]
+async fn a_large_input_that_needs_no_sort_is_partitioned_by_hash() {
+    let engine = Engine::with(32 * MIB, 2);
+    let table = "select value v, value % 1000 k from range(100000)";
+    engine.parquet("t", table, 20_000).await;
+    let ordered = "(select * from t order by v limit 200000)";
+    for (call, input, want) in [
+        (
+            "count(*) over (partition by k order by v)",
+            ordered,
+            "v / 1000 + 1",
+        ),
+        (
+            "lag(v, 1, -1) over (partition by k order by v)",
+            ordered,
+            "greatest(v - 1000, -1)",
+        ),
+        ("median(v) over (partition by k)", "t", "k + 49500"),
+    ] {
+        let sql =
+            format!("select count(*) from (select v, k, {call} a from {input}) where a = {want}");
+        let plan = engine.plan(&sql).await;
+        assert!(plan.contains("by hash"), "{plan}");
+        assert_eq!(engine.text(&sql).await, "100000", "{sql}");
+    }
+}

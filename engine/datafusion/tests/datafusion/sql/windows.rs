@@ -187,30 +187,6 @@ async fn the_added_aggregates_and_names_work_over_frames() {
 }
 
 #[tokio::test]
-async fn a_large_input_that_needs_no_order_is_partitioned_by_hash() {
-    let session = Session::new();
-    let rows = "(select value v, value % 1000 k from range(100000))";
-    for (call, check) in [
-        ("count(*) over (partition by k order by v)", "v / 1000 + 1"),
-        (
-            "lag(v, 1, -1) over (partition by k order by v)",
-            "greatest(v - 1000, -1)",
-        ),
-        ("median(v) over (partition by k)", "k + 49500"),
-    ] {
-        let sql = format!(
-            "select count(*) filter (where a = {check}) from (select v, k, {call} a from {rows})"
-        );
-        session.gives(&[(&sql, "100000")]).await;
-        let plan = session.run(&format!("explain {sql}")).await.unwrap();
-        assert!(
-            plan.contains("by hash") && !plan.contains("SortExec"),
-            "{plan}"
-        );
-    }
-}
-
-#[tokio::test]
 async fn wrong_clauses_are_refused_with_their_cause() {
     let cases = [
         ("sum(v) over (order by i rows -1 preceding)", "negative"),
