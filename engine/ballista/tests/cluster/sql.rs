@@ -89,7 +89,7 @@ fn windows_and_sorts_mean_the_same_across_the_wire() {
 #[test]
 fn aggregates_mean_the_same_across_the_wire() {
     let merged = "count(*) a, count(v) filter (where k > 2) b, sum(v) c, avg(v) d, max(x) e,
-        avg(v::decimal(9, 2)) f, sum(v::decimal(9, 2)) g, bool_or(v > 48) h";
+        avg(k::decimal(9, 2)) f, sum(k::decimal(9, 2)) g, bool_or(v > 48) h";
     let whole = "median(v) a, count(distinct v) b, max_by(k, id) c, sum(v) d";
     let statements = [
         format!("select {merged} from t"),

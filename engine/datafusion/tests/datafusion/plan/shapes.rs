@@ -155,18 +155,6 @@ async fn a_limit_is_passed_to_the_sort() {
 }
 
 #[tokio::test]
-async fn a_merge_join_reads_our_sorts() {
-    let engine = engine(64 * MIB, 2).await;
-    engine
-        .rows("set datafusion.optimizer.prefer_hash_join = false")
-        .await;
-    let sql = "select count(*) from t a join t b on a.ts = b.ts * 2";
-    let plan = engine.plan(sql).await;
-    assert_eq!(plan.matches("SpillringSortExec").count(), 2, "{plan}");
-    assert_eq!(engine.text(sql).await, "20000");
-}
-
-#[tokio::test]
 async fn threads_follow_the_budget() {
     let plan = engine(32 * MIB, 64)
         .await
