@@ -1,7 +1,8 @@
 //! Divides a join's conjuncts into keys, inequalities to sort by, and a filter.
 //!
 //! A join sorts if it has an inequality and no key, or if hashing could meet far more pairs than it
-//! yields: under two inequalities, or under one where only the existence of a match matters.
+//! yields: under two inequalities, or under one where only the existence of a match matters. An input
+//! that is grouped by the keys rules that out.
 
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
@@ -10,10 +11,14 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal};
 use datafusion::physical_expr::{ScalarFunctionExpr, conjunction_opt};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use spillring_operators::join::{Inequality, JoinKind, Side};
 
 use super::band;
-use crate::exec::{Expression, JoinCondition, JoinKey, SIDES, column, columns_read, paired_schema};
+use crate::exec::{
+    Expression, JoinCondition, JoinKey, Plan, SIDES, column, columns_read, paired_schema,
+};
 
 /// `expression` with each column replaced by what `source` gives for its index.
 pub(super) fn substitute(
@@ -47,8 +52,10 @@ impl Candidate {
 pub(super) fn analyze(
     kind: JoinKind,
     conjuncts: Vec<Expression>,
-    schemas: [&Schema; 2],
+    inputs: [&Plan; 2],
 ) -> Result<JoinCondition> {
+    let [left, right] = inputs.map(|input| input.schema());
+    let schemas = [left.as_ref(), right.as_ref()];
     let paired = paired_schema(schemas[0], schemas[1]);
     let (mut keys, mut others, mut candidates) = (Vec::new(), Vec::new(), Vec::new());
     for conjunct in conjuncts {
@@ -70,7 +77,15 @@ pub(super) fn analyze(
     }
 
     let yields_pairs = matches!(kind, JoinKind::Inner | JoinKind::Outer(_) | JoinKind::Full);
-    if yields_pairs && !keys.is_empty() && candidates.len() < 2 {
+    let has_unique_keys = |side: Side| {
+        let operands = keys.iter().map(|key| &key.operands[side]);
+        is_unique_on(inputs[side], operands.filter_map(index_of).collect())
+    };
+    let prefers_hashing = match kind {
+        JoinKind::AsOf(_) => false,
+        _ => yields_pairs && candidates.len() < 2 || SIDES.into_iter().any(has_unique_keys),
+    };
+    if prefers_hashing && !keys.is_empty() {
         candidates.clear();
     }
     // Operands are computed for every row, even one that a key would rule out.
@@ -93,6 +108,26 @@ pub(super) fn analyze(
         inequalities,
         filter: conjunction_opt(others.into_iter().flatten()),
     })
+}
+
+pub(super) fn index_of(expression: &Expression) -> Option<usize> {
+    expression.downcast_ref().map(Column::index)
+}
+
+/// Whether no two rows of `plan` agree in `columns`, because it groups by some of those.
+fn is_unique_on(plan: &Plan, columns: Vec<usize>) -> bool {
+    if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+        let source = |at: usize| index_of(&projection.expr()[at].expr);
+        return is_unique_on(
+            projection.input(),
+            columns.into_iter().filter_map(source).collect(),
+        );
+    }
+    plan.downcast_ref::<AggregateExec>()
+        .is_some_and(|aggregate| {
+            let keys = aggregate.group_expr();
+            keys.is_single() && (0..keys.expr().len()).all(|key| columns.contains(&key))
+        })
 }
 
 /// Whether `operand` fails on ordinary values: it parses text, or divides by a column.

@@ -171,13 +171,14 @@ impl JoinGraph {
         }
     }
 
-    /// The member of a class among `columns` that has the fewest values.
+    /// The member of a class among `columns` that has the fewest values. A tie goes to the larger table,
+    /// in which the column may be part of a composite key.
     fn narrowest(&self, class: &BTreeSet<usize>, columns: &[usize]) -> Option<usize> {
         let members = class.iter().copied().filter(|id| columns.contains(id));
         members.min_by(|&a, &b| {
-            self.estimates[a]
-                .domain
-                .total_cmp(&self.estimates[b].domain)
+            let (a, b) = (self.estimates[a], self.estimates[b]);
+            let by_values = a.domain.total_cmp(&b.domain);
+            by_values.then(b.table_rows.total_cmp(&a.table_rows))
         })
     }
 

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::FilterExec;
@@ -18,7 +17,8 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{StatisticsArgs, StatisticsContext, replace_children_if_necessary};
 use spillring_operators::join::{JoinColumn, JoinKind};
 
-use crate::exec::{AggregateExec, Expression, JoinExec, Plan, RuntimeFilter, UnionExec, column};
+use super::condition::index_of;
+use crate::exec::{AggregateExec, JoinExec, Plan, RuntimeFilter, UnionExec, column};
 use crate::scan::ParquetScanExec;
 
 /// Runs after projections have been pushed down, since its filters name a scan's columns by position.
@@ -140,8 +140,4 @@ fn join_sources(join: &JoinExec, at: usize) -> Vec<(usize, usize)> {
             ))
         });
     own.into_iter().chain(equal).collect()
-}
-
-fn index_of(expression: &Expression) -> Option<usize> {
-    expression.downcast_ref().map(Column::index)
 }

@@ -34,8 +34,7 @@ pub(super) fn plan(
     schema: SchemaRef,
     config: &ConfigOptions,
 ) -> Result<Estimated> {
-    let [left, right] = inputs.each_ref().map(|input| input.plan.schema());
-    let condition = analyze(kind, conjuncts, [&left, &right])?;
+    let condition = analyze(kind, conjuncts, inputs.each_ref().map(|input| &input.plan))?;
     let estimates = inputs.each_ref().map(|input| &input.estimate);
     let rows = output_rows(kind, &condition, estimates);
     let known = columns.iter().map(|column| match *column {

@@ -87,6 +87,10 @@ async fn no_join_is_left_to_datafusion_whatever_its_settings() {
         (on("t.k = q.k and t.ts between q.ts and q.price"), "order"),
         (on("abs(t.ts - q.ts) <= 1"), "order"),
         (on("t.k = q.k or t.ts = q.ts"), "nested_loop"),
+        (
+            "select * from trades t where ts > (select min(ts) from quotes where k = t.k)".into(),
+            "hash",
+        ),
         ("select * from trades, quotes".into(), "nested_loop"),
         (
             "select k from trades intersect select k from quotes".into(),
