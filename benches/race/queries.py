@@ -130,7 +130,7 @@ RELATIONAL = {
         "skewed",
     ),
     "join to an aggregate, skewed": Query(
-        "select id, top from t join (select s, max(v) top from t group by s) tops using (s)",
+        "select id, most from t join (select s, max(v) most from t group by s) m using (s)",
         lambda pl, t: t.select("id", "s").join(t.group_by("s").agg(pl.max("v")), on="s").drop("s"),
         "skewed",
     ),
