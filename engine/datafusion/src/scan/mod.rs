@@ -33,6 +33,7 @@ mod statistics;
 mod table;
 mod task;
 mod thrift;
+mod wide_struct;
 mod zip;
 
 use std::sync::Arc;

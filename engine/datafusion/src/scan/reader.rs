@@ -5,6 +5,7 @@
 //! Readers that divide the columns between them each evaluate the whole filter, and so keep the
 //! same rows.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -26,6 +27,7 @@ use super::decode::{BatchSize, Buffers, GroupDecoder};
 use super::file::RowGroup;
 use super::filter::ScanFilter;
 use super::predicate::Kind;
+use super::wide_struct::WideStruct;
 use super::zip::{Batches, ColumnStream, zip};
 use super::{bloom, page_index};
 
@@ -211,42 +213,71 @@ impl Reader {
         self.buffers.expect(self.allowance.apply(group, &opened));
         (self.buffers).allow_pairs(self.allowance.allows_pairs(group, &opened));
 
-        let bands = self.bands(group);
-        let is_banded = bands.len() > 1 && self.env.disk_manager.tmp_files_enabled();
+        let wide = self.wide_structs(group);
+        let bands = self.bands(group, &wide);
+        let is_banded =
+            (bands.len() > 1 || !wide.is_empty()) && self.env.disk_manager.tmp_files_enabled();
         predicates.retain(|predicate| !is_banded || predicate.kind() != Kind::Runtime);
         let (group, buffers) = (group.clone(), Arc::clone(&self.buffers));
         let decode = move |schema: &SchemaRef| {
-            let decoder =
-                GroupDecoder::new(&group, rows.clone(), schema, &predicates, size, &buffers);
-            Result::<_>::Ok(stream::iter(decoder?).boxed())
+            GroupDecoder::new(&group, rows.clone(), schema, &predicates, size, &buffers)
         };
         if !is_banded {
-            return decode(&self.schema);
+            return Ok(stream::iter(decode(&self.schema)?).boxed());
         }
         let schema = Arc::clone(&self.schema);
         let (env, buffers) = (Arc::clone(&self.env), Arc::clone(&self.buffers));
         let transpose = async move {
-            let mut streams = Vec::new();
+            let (mut streams, mut files) = (Vec::new(), bands.len());
             for columns in bands {
                 let band = Arc::new(schema.project(&columns)?);
                 let batches = through_spill_file(decode(&band)?, band, &env).await?;
                 streams.push(ColumnStream { columns, batches });
             }
-            buffers.expect(BATCH_BYTES + streams.len() * SPILL_READER_BYTES);
+            for (column, wide) in wide {
+                let mut parts = Vec::new();
+                for (field, leaves) in wide.parts.clone() {
+                    let part = Arc::new(Schema::new([field]));
+                    let decoder = decode(&part)?.with_leaves(leaves);
+                    parts.push(through_spill_file(decoder, part, &env).await?);
+                }
+                files += parts.len();
+                let columns = vec![column];
+                let batches = wide.assemble(parts, Arc::new(schema.project(&columns)?));
+                streams.push(ColumnStream { columns, batches });
+            }
+            buffers.expect(BATCH_BYTES + files * SPILL_READER_BYTES);
             buffers.free_idle();
             Result::<_>::Ok(zip(schema, streams))
         };
         Ok(stream::once(transpose).try_flatten().boxed())
     }
 
-    /// Divides the columns into runs that can be open together, beside the filter's.
-    fn bands(&self, group: &RowGroup) -> Vec<Vec<usize>> {
+    /// The columns that have too many members to be open at once, by their places.
+    fn wide_structs(&self, group: &RowGroup) -> BTreeMap<usize, WideStruct> {
+        if open_bytes(group, &self.schema) <= self.allowance.bytes {
+            return BTreeMap::new();
+        }
+        let tested = self.filter.columns_with(&Schema::empty());
+        let names = self.schema.fields().iter().map(|field| field.name());
+        let untested =
+            (names.enumerate()).filter(|(_, name)| tested.column_with_name(name).is_none());
+        let divided = untested.filter_map(|(column, name)| {
+            let wide = WideStruct::divide(group, name, self.allowance.bytes / 2)?;
+            Some((column, wide))
+        });
+        divided.collect()
+    }
+
+    /// Divides the columns that are not `wide` into runs that can be open together, beside the filter's.
+    fn bands(&self, group: &RowGroup, wide: &BTreeMap<usize, WideStruct>) -> Vec<Vec<usize>> {
         let half = self.allowance.bytes / 2;
         let band_bytes = self.allowance.bytes - self.filter_bytes(group).min(half);
         let tested = self.filter.columns_with(&Schema::empty());
         let mut bands: Vec<Vec<usize>> = Vec::new();
         let mut room = 0;
-        for (column, field) in self.schema.fields().iter().enumerate() {
+        let fields = self.schema.fields().iter().enumerate();
+        for (column, field) in fields.filter(|(column, _)| !wide.contains_key(column)) {
             // A page that is too large by itself is no reason to set its column apart.
             let bytes = match tested.column_with_name(field.name()) {
                 Some(_) => 0,
@@ -344,14 +375,15 @@ fn on_own_thread(batches: Batches, depth: usize) -> Result<Batches> {
 }
 
 async fn through_spill_file(
-    mut batches: Batches,
+    batches: GroupDecoder,
     schema: SchemaRef,
     env: &Arc<RuntimeEnv>,
 ) -> Result<Batches> {
     let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
     let spills = SpillManager::new(Arc::clone(env), metrics, schema);
     let mut file = spills.create_in_progress_file("scanning many columns")?;
-    while let Some(batch) = batches.try_next().await? {
+    for batch in batches {
+        let batch = batch?;
         if batch.num_rows() > 0 {
             file.append_batch(&batch)?;
         }

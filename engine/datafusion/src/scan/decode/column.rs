@@ -1,5 +1,7 @@
 //! Reads selected rows of one column of a row group, with whichever decoder suits it.
 
+use std::ops::Range;
+
 use datafusion::arrow::array::{ArrayRef, AsArray, new_null_array};
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::error::Result;
@@ -19,6 +21,8 @@ pub(super) struct ColumnReader {
     chunks: Chunks,
     /// The table's field, whose type may be wider than the file's.
     field: FieldRef,
+    /// The leaves to read, if `field` is only a part of a struct.
+    pub leaves: Option<Range<usize>>,
     size: BatchSize,
     text_bytes: usize,
     /// `None` until the first read.
@@ -36,6 +40,7 @@ impl ColumnReader {
             text_bytes: size.text_bytes(&chunks.group, field.name()),
             chunks,
             field,
+            leaves: None,
             size,
             decoder: None,
         }
@@ -62,7 +67,9 @@ impl ColumnReader {
                     None => {}
                 }
                 let BatchSize { rows, spare_bytes } = self.size;
-                let general = GeneralDecoder::open(&self.chunks, column, rows, spare_bytes)?;
+                let leaves = self.leaves.as_ref().unwrap_or(&column.leaves).clone();
+                let general =
+                    GeneralDecoder::open(&self.chunks, column, leaves, rows, spare_bytes)?;
                 decoder = Some(Decoder::General(general));
             }
         });

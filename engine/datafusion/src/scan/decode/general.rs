@@ -27,11 +27,12 @@ impl GeneralDecoder {
     pub fn open(
         chunks: &Chunks,
         column: &Column,
+        leaves: Range<usize>,
         max_rows: usize,
         max_bytes: usize,
     ) -> Result<Self> {
-        let step = max_rows.min(rows_within(chunks, column, max_bytes)?);
-        let levels = &column.levels(column.leaves.clone())?;
+        let step = max_rows.min(rows_within(chunks, leaves.clone(), max_bytes)?);
+        let levels = &column.levels(leaves)?;
         Ok(Self {
             reader: ParquetRecordBatchReader::try_new_with_row_groups(levels, chunks, step, None)?,
             rows: chunks.group.rows(),
@@ -63,9 +64,9 @@ impl GeneralDecoder {
 
 /// How many rows of a column surely fit in `bytes` as far as its dictionaries of text go.
 /// A footer need not tell how large those values are once they are repeated.
-fn rows_within(chunks: &Chunks, column: &Column, bytes: usize) -> Result<usize> {
+fn rows_within(chunks: &Chunks, leaves: Range<usize>, bytes: usize) -> Result<usize> {
     let mut row_bytes = 0;
-    for leaf in column.leaves.clone() {
+    for leaf in leaves {
         let chunk = chunks.group.metadata().column(leaf);
         if chunk.column_type() != Type::BYTE_ARRAY {
             continue;

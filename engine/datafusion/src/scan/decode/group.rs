@@ -107,6 +107,12 @@ impl GroupDecoder {
         })
     }
 
+    /// Reads only these leaves of the first column, whose field in the schema has no others.
+    pub fn with_leaves(mut self, leaves: Range<usize>) -> Self {
+        self.columns[self.outputs[0]].leaves = Some(leaves);
+        self
+    }
+
     fn start_batch(&mut self) -> Option<Partial> {
         let Range { start, end } = self.unread.pop()?;
         let cut = end.min((start + 1).next_multiple_of(self.batch_rows));

@@ -43,7 +43,10 @@ async fn a_table_that_datafusion_registered_gets_the_bounded_scan() {
             "select id from t limit 150",
             "ParquetScanExec: columns=[id], row_groups=2",
         ),
-        ("select id, s from h where id < 5", "DataSourceExec"),
+        (
+            "select id, s from h where id < 5",
+            "ParquetScanExec: columns=[id, s]",
+        ),
     ] {
         let plan = displayable(twins.agree(sql).await.as_ref())
             .indent(false)

@@ -1,6 +1,9 @@
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BinaryArray, RecordBatch, StringArray, StructArray};
+use datafusion::arrow::array::{
+    ArrayRef, BinaryArray, ListArray, RecordBatch, StringArray, StructArray,
+};
+use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
@@ -88,6 +91,35 @@ async fn hundreds_of_columns_are_not_all_open_at_once() {
         )
     };
     let written = RecordBatch::try_from_iter((0..300).map(column)).unwrap();
+    let properties = groups_of(300)
+        .set_compression(Compression::UNCOMPRESSED)
+        .set_dictionary_enabled(false);
+    scans_within(&Files::of(&written, properties), &written, 15 * MIB).await;
+}
+
+#[tokio::test]
+async fn the_members_of_a_wide_struct_are_not_all_open_at_once() {
+    let nulls = |rows: usize, every: usize| Some((0..rows).map(|row| row % every > 0).collect());
+    let record = |members: Vec<ArrayRef>, rows| -> ArrayRef {
+        let field = |(at, member): (usize, &ArrayRef)| {
+            Field::new(format!("m{at}"), member.data_type().clone(), true)
+        };
+        let fields = members.iter().enumerate().map(field).collect();
+        Arc::new(StructArray::new(fields, members, nulls(rows, 50)))
+    };
+    let text = |rows: usize, member: usize| -> ArrayRef {
+        let values = (0..rows).map(|row| format!("{member}:{row:400}"));
+        Arc::new(StringArray::from_iter_values(values))
+    };
+    let lengths = OffsetBuffer::from_lengths((0..300).map(|row| row % 3));
+    let items = record((0..100).map(|member| text(300, member)).collect(), 300);
+    let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+    let lists: ArrayRef = Arc::new(ListArray::new(item, lengths, items, None));
+    let members = (0..100).map(|member| text(300, member)).chain([lists]);
+    let written = batch([
+        ("id", integers(0..300)),
+        ("r", record(members.collect(), 300)),
+    ]);
     let properties = groups_of(300)
         .set_compression(Compression::UNCOMPRESSED)
         .set_dictionary_enabled(false);
