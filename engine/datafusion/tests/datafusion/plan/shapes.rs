@@ -49,7 +49,7 @@ async fn no_exchange_surrounds_a_sort_or_a_window() {
         ("select * from t order by s", "Sort ParquetScan"),
         (
             "select s from t where k > 2 order by v * 2",
-            "Sort Filter ParquetScan",
+            "Sort ParquetScan",
         ),
         (
             "select v / sum(v) over (partition by ts % 7 order by s) from t",
