@@ -16,19 +16,39 @@ use datafusion::physical_plan::{
 };
 use futures::{TryStreamExt, stream};
 use parking_lot::Mutex;
-use spillring::{Pool, Runtime, Share};
+use spillring::{Pool, Reservation, Runtime, Share};
 use tokio::sync::{OnceCell, watch};
 
 use super::job::Running;
 use super::lease::{Admitted, Assignment, Leases, Runs, Seat, runtime_of};
 use super::shared::{Rendezvous, SharedStates};
-use super::{Expression, JoinExec, Plan, schedule};
+use super::{AggregateExec, Expression, JoinExec, Plan, schedule, to_host};
 use crate::host;
+
+/// What one thread of an aggregation or a join holds beside its tables: batches on their way, and
+/// freed buffers that the allocator keeps.
+const THREAD_BYTES: usize = 4 << 20;
+/// The slack above the limit covers this many threads.
+const UNRESERVED_THREADS: usize = 2;
+
+/// The share that covers the other threads, if there are any.
+fn thread_share(plan: &Plan) -> Option<Share> {
+    let (mut threads, mut stack) = (0, vec![plan]);
+    while let Some(plan) = stack.pop() {
+        if plan.is::<AggregateExec>() || plan.is::<JoinExec>() {
+            threads = threads.max(plan.properties().partitioning.partition_count());
+        }
+        stack.extend(plan.children());
+    }
+    let bytes = threads.saturating_sub(UNRESERVED_THREADS) * THREAD_BYTES;
+    (bytes > 0).then(|| Share::named("threads").at_least(bytes).at_most(0))
+}
 
 /// The memory that `plan` should be promised.
 pub(crate) fn minimum_bytes(plan: &Plan, runtime: &Runtime) -> usize {
     let joins = JoinExec::demands_in(plan).share(runtime.limit_bytes());
     let optional = host::shares(plan, runtime).into_iter().chain(joins);
+    let optional = optional.chain(thread_share(plan));
     let optional_bytes: usize = optional.map(|share| share.minimum_bytes()).sum();
     schedule::assign(plan).minimum_bytes() + optional_bytes
 }
@@ -47,6 +67,7 @@ fn add_optional(assignment: &mut Assignment, share: Share, runtime: &Runtime) ->
 struct Admission {
     context: Arc<TaskContext>,
     pools: Vec<Weak<Pool>>,
+    _threads: Option<Reservation>,
     _running: watch::Sender<()>,
 }
 
@@ -80,7 +101,14 @@ async fn admit(plan: &Plan, context: &TaskContext) -> Result<Admission> {
     let join_seat = join_share.map(|share| add_optional(&mut assignment, share, &runtime));
     let optional = host::shares(plan, &runtime);
     let seats = optional.map(|share| add_optional(&mut assignment, share, &runtime));
+    let thread_seat =
+        thread_share(plan).map(|share| add_optional(&mut assignment, share, &runtime));
     let mut leases = Leases::admit(&runtime, assignment).await?;
+    let threads = match thread_seat.map(|seat| leases.release(seat)) {
+        Some(pool) => Some(pool.reserve(pool.minimum_bytes()).await),
+        None => None,
+    };
+    let threads = threads.transpose().map_err(|error| to_host(error.into()))?;
     let pools = seats.map(|seat| leases.release(seat));
     let context = host::enter(context, plan, &runtime, pools)?;
     let pools = leases.downgrade();
@@ -95,6 +123,7 @@ async fn admit(plan: &Plan, context: &TaskContext) -> Result<Admission> {
     Ok(Admission {
         context: Arc::new(context.with_session_config(config)),
         pools,
+        _threads: threads,
         _running: running,
     })
 }
