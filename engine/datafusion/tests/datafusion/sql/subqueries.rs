@@ -24,10 +24,11 @@ fn compare(left: Value, right: Value, holds: fn(&i64, &i64) -> bool) -> Option<b
 }
 
 fn any(tests: impl Iterator<Item = Option<bool>>) -> Option<bool> {
-    tests.fold(Some(false), |any, test| match (any, test) {
-        (Some(true), _) | (_, Some(true)) => Some(true),
-        _ => any.and(test),
-    })
+    let tests: Vec<_> = tests.collect();
+    match tests.contains(&Some(true)) {
+        true => Some(true),
+        false => (!tests.contains(&None)).then_some(false),
+    }
 }
 
 fn not(test: Option<bool>) -> Option<bool> {
