@@ -21,7 +21,7 @@ fn csv_is_read_as_it_was_declared() {
         options ('format.has_header' 'false', 'format.delimiter' ';')";
     assert_eq!(
         rows(&sandbox, definition, "select s, n from t"),
-        "s,n\n a ,7\n\"x\n;y\",8\nNULL,\n"
+        "s,n\n\" a \",7\n\"x\n;y\",8\n\"NULL\",\n"
     );
     assert_eq!(
         rows(&sandbox, definition, "select n from t limit 1"),

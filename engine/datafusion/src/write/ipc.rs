@@ -2,8 +2,8 @@
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
-use datafusion::arrow::ipc::CompressionType;
 use datafusion::arrow::ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
+use datafusion::arrow::ipc::{CompressionType, MetadataVersion};
 
 use super::encoder::{Encoder, Stream, Written};
 
@@ -19,7 +19,9 @@ impl Ipc {
         is_stream: bool,
         codec: Option<CompressionType>,
     ) -> Written<Self> {
-        let options = IpcWriteOptions::default().try_with_compression(codec)?;
+        // With the default alignment of 64, a reader that streams a file does not find its schema.
+        let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
+        let options = options.try_with_compression(codec)?;
         Ok(match is_stream {
             true => Self::Stream(StreamWriter::try_new_with_options(stream, schema, options)?),
             false => Self::File(FileWriter::try_new_with_options(stream, schema, options)?),
