@@ -195,7 +195,7 @@ fn a_sum_over_frames_wider_than_memory_uses_the_tree() {
 }
 
 #[test]
-fn contenders_and_offsets_may_outgrow_memory() {
+fn monotonic_deques_and_offsets_may_outgrow_memory() {
     check_beyond_memory(
         around(Function::Max(1), BEFORE, AFTER),
         |texts, index, row| {
