@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 /// Expands a leading `~` or `$VARIABLE`, and takes a relative path from `beside`.
 pub(super) fn resolve(text: &str, beside: &Path) -> Result<PathBuf, String> {
     let text = text.trim();
+    if text.is_empty() {
+        return Err("a path cannot be empty".into());
+    }
     let (first, rest) = text.split_once('/').unwrap_or((text, ""));
     if rest.contains("${") || rest.split('/').any(|part| part.starts_with('$')) {
         return Err("a variable can only begin a path".into());

@@ -74,7 +74,7 @@ struct IoSection {
 )]
 struct TierSection {
     #[serde(default)]
-    path: Vec<Spanned<Text>>,
+    path: Vec<Spanned<String>>,
     name: Option<Spanned<Text>>,
     kind: Option<KindChoice>,
     capacity: Option<Size>,
@@ -162,7 +162,7 @@ impl TierSection {
     fn into_tier(self, beside: &Path, hotter: &[Tier]) -> Result<Option<Tier>, Problem> {
         let kind = self.kind.as_ref().map_or(DeviceKind::Ssd, |kind| kind.0);
         let mut folders = self.path.iter().map(|path| {
-            folder::resolve(&path.get_ref().0, beside).map_err(|reason| Problem::at(path, reason))
+            folder::resolve(path.get_ref(), beside).map_err(|reason| Problem::at(path, reason))
         });
         let Some(first) = folders.next() else {
             return Ok(None);
