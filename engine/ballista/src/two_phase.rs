@@ -87,9 +87,12 @@ impl TwoPhases {
                 Some(self.sum(&call))
             }
             Float64 | Decimal128(..=28, _) if is_sum => Some(self.sum(&call)),
-            // A quotient of decimals has four more digits and is truncated, as an average is.
-            Float64 | Decimal128(..=24, 0..) if is_average => {
-                Some(self.sum(&call) / self.count(&call))
+            Float64 if is_average => Some(self.sum(&call) / self.count(&call)),
+            // An average has four more digits, and is rounded. A quotient is truncated, so it gets
+            // a fifth digit, which the cast to the result's type then rounds away.
+            Decimal128(digits @ ..=23, scale @ 0..) if is_average => {
+                let sum = cast(self.sum(&call), Decimal128(digits + 11, scale + 1));
+                Some(sum / self.count(&call))
             }
             _ => None,
         })
