@@ -33,6 +33,9 @@ const OPEN_PAGES_BYTES: usize = 2 << 20;
 const HELD_PAGES_BYTES: usize = 1 << 20;
 /// A dictionary costs some 100 KiB a column before its first value.
 const DICTIONARY_COLUMNS: usize = 24;
+/// Each column's Snappy encoder takes a table of 32 KiB at its first page above 1 KiB. With more
+/// columns than this, pages are kept below that size.
+const TINY_PAGE_COLUMNS: usize = 512;
 const ROW_GROUP_BYTES: usize = 128 << 20;
 const ROW_GROUP_ROWS: usize = 1 << 20;
 /// Row groups grow by their first size each time that the footer gains this many entries.
@@ -119,12 +122,15 @@ fn properties(options: &TableParquetOptions, leaves: usize) -> Written<WriterPro
     let mut options = options.clone();
     // The writer adds the Arrow schema itself.
     options.global.skip_arrow_metadata = true;
-    let page_bytes = (OPEN_PAGES_BYTES / leaves).clamp(512, 256 << 10);
+    let (page_bytes, step_rows) = match leaves > TINY_PAGE_COLUMNS {
+        true => (512, 16),
+        false => ((OPEN_PAGES_BYTES / leaves).min(256 << 10), usize::MAX),
+    };
     let page_rows = page_bytes / size_of::<u64>();
     let mut properties = WriterPropertiesBuilder::try_from(&options)?
         .set_data_page_size_limit(page_bytes.min(chosen.data_pagesize_limit))
         .set_data_page_row_count_limit(page_rows.min(chosen.data_page_row_count_limit))
-        .set_write_batch_size(page_rows.min(chosen.write_batch_size))
+        .set_write_batch_size(page_rows.min(step_rows).min(chosen.write_batch_size))
         .set_dictionary_page_size_limit((page_bytes / 2).min(chosen.dictionary_page_size_limit));
     if leaves > DICTIONARY_COLUMNS {
         properties = properties.set_dictionary_enabled(false);
