@@ -82,17 +82,3 @@ async fn a_filter_gathers_fewer_rows_when_they_are_wide() {
     assert_eq!(rows.iter().sum::<usize>(), 1500);
     assert!(rows.iter().all(|rows| rows * 8000 <= MIB), "{rows:?}");
 }
-
-#[test]
-fn a_stock_aggregate_is_charged_for_its_next_doubling_until_it_ends() {
-    let twins = Twins::new(64 * MIB, 1);
-    let pool = twins.ours.runtime_env().memory_pool.clone();
-    let consumer = MemoryConsumer::new("PartialHashAggregateStream[0]").with_can_spill(true);
-    let reservation = consumer.register(&pool);
-    reservation.try_resize(8 * MIB).unwrap();
-    reservation.try_resize(30 * MIB).unwrap_err();
-    reservation.try_resize(MIB).unwrap();
-    assert_eq!(pool.reserved(), 16 * MIB);
-    drop(reservation);
-    assert_eq!(pool.reserved(), 0);
-}

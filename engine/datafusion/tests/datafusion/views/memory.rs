@@ -21,7 +21,7 @@ async fn with_numbers(limit_bytes: usize, disk_bytes: usize, mib: usize) -> Fixt
         builder.with_memory_limit(limit_bytes).with_tier(tier)
     });
     let numbers = format!(
-        "select value * 7046029254386353131 as x from range({})",
+        "select value * 2654435761 % 4294967296 * 2147483647 + value * 7919 % 1000003 as x from range({})",
         mib * ROWS_PER_MIB
     );
     db.table("t", &numbers).await;
