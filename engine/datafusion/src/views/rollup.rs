@@ -149,10 +149,14 @@ impl Rollup<'_> {
 
     /// The sum is NULL where the count is 0, and then so is the quotient.
     fn average(&mut self, call: &AggregateFunction, result: &DataType) -> Option<Expr> {
-        let divisor = match result {
-            DataType::Float64 => DataType::Float64,
-            // Like `avg`, decimal division adds four digits to the scale and truncates.
-            DataType::Decimal128(..=28, 4..) => DataType::Decimal128(20, 0),
+        let (dividend, divisor) = match *result {
+            DataType::Float64 => (DataType::Float64, DataType::Float64),
+            // Decimal division adds four digits to the scale and truncates. An average is rounded,
+            // so the quotient gets a fifth digit, which the last cast rounds away.
+            DataType::Decimal128(..=28, scale @ 4..) => (
+                DataType::Decimal128(38, scale - 3),
+                DataType::Decimal128(20, 0),
+            ),
             _ => return None,
         };
         let value = call.params.args.first()?;
@@ -165,7 +169,8 @@ impl Rollup<'_> {
             Expr::Cast(cast) if *result == DataType::Float64 => stored(count_udaf(), &cast.expr),
             _ => None,
         })?;
-        let quotient = self.grouping.add(sum(total)) / cast(self.grouping.add(sum(count)), divisor);
+        let total = cast(self.grouping.add(sum(total)), dividend);
+        let quotient = total / cast(self.grouping.add(sum(count)), divisor);
         Some(cast(quotient, result.clone()))
     }
 }

@@ -83,11 +83,11 @@ async fn a_view_that_lost_groups_or_has_none_is_not_rolled_up() {
 }
 
 #[tokio::test]
-async fn an_average_is_right_where_the_sum_wraps_around() {
+async fn an_average_is_right_where_the_sum_of_all_groups_overflows() {
     let db = Fixture::new().await;
     db.table(
         "big",
-        "select value % 2 as k, 4611686018427387904 as x from range(8)",
+        "select value % 2 as k, 1152921504606846976 as x from range(8)",
     )
     .await;
     db.view("select k, sum(x), count(x) from big group by k")

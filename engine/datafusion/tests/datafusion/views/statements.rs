@@ -102,7 +102,7 @@ async fn a_wrong_statement_names_its_cause_and_changes_nothing() {
             "create materialized view w as select * into x from staff",
             "may not write",
         ),
-        ("create materialized view w as", "No SQL"),
+        ("create materialized view w as", "no SQL"),
         ("create materialized view w select 1", "AS"),
         (
             "create materialized view w with (size = 1) as select 1",
