@@ -207,6 +207,23 @@ impl CentralCache {
         })
     }
 
+    /// A frame for a cache that holds nothing but IO buffers, unless pages would have to be trimmed.
+    ///
+    /// Buffers take huge pages even in a small cache, because a device is much slower on scattered
+    /// pages. Trimming would split them.
+    pub(crate) fn take_buffer(&self, len: usize) -> Result<Option<Frame>> {
+        let mut advice = PendingAdvice::default();
+        let frame = self.update(|State { arena, .. }| {
+            let growth = self.capacity_bytes().saturating_sub(arena.resident_bytes());
+            match arena.take_cached(len) {
+                None if len <= growth => arena.take_vacant(len, growth, &mut advice).map(Some),
+                cached => Ok(cached),
+            }
+        });
+        self.carry_out(advice);
+        frame
+    }
+
     /// Commits `bytes` for the heap, and returns whether there was room.
     pub(crate) fn take_credit(
         &self,

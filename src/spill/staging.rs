@@ -48,30 +48,44 @@ impl Staging {
         (padded(len.min(capacity / 4)) + workspace_bytes(len)).min(capacity)
     }
 
-    /// A sole holder always succeeds, even past the capacity.
-    fn try_take(&self, bytes: usize) -> Option<()> {
+    /// Returns what others hold. A sole holder always succeeds, even past the capacity.
+    fn try_take(&self, bytes: usize) -> Option<usize> {
         let capacity = self.capacity_bytes();
         let add = |sum: usize| (sum == 0 || sum + bytes <= capacity).then_some(sum + bytes);
-        self.permitted_bytes
-            .fetch_update(SeqCst, SeqCst, add)
-            .ok()
-            .map(drop)
+        self.permitted_bytes.fetch_update(SeqCst, SeqCst, add).ok()
+    }
+
+    /// A frame that leaves the area's huge pages whole, if there is one.
+    fn take_buffer(&self, bytes: usize) -> Result<Option<Frame>> {
+        self.frames.set_capacity(self.capacity_bytes());
+        self.frames.take_buffer(bytes)
     }
 
     /// A permit for a batch, and for at least `least_bytes`. `None` if the area is in use.
     pub(super) fn try_permit(self: &Arc<Self>, least_bytes: usize) -> Option<Permit> {
         let bytes = self.packing_bytes(LARGEST_PERMIT_BYTES).max(least_bytes);
-        self.try_take(bytes)?;
-        Some(Permit {
+        let is_shared = self.try_take(bytes)? > 0;
+        let mut permit = Permit {
             staging: Arc::clone(self),
             bytes,
             frame: None,
-        })
+        };
+        // Every encrypted batch needs a frame, so it waits for other writes to free a long enough run.
+        if is_shared && self.manager.storage.seal.encrypts() {
+            let Ok(Some(frame)) = self.take_buffer(bytes) else {
+                permit.withdraw();
+                return None;
+            };
+            permit.keep(frame);
+        }
+        Some(permit)
     }
 
-    /// Returns the unused pages to the operating system.
+    /// Returns the pages to the operating system, unless the area is in use.
     pub(super) fn trim(&self) {
-        self.frames.trim_to(0);
+        if self.permitted_bytes.load(SeqCst) == 0 {
+            self.frames.trim_to(0);
+        }
     }
 }
 
@@ -97,14 +111,29 @@ impl Permit {
 
     pub(super) fn buffer(&mut self) -> Result<&mut [u8]> {
         if self.frame.is_none() {
-            let (frames, mut advice) = (&self.staging.frames, PendingAdvice::default());
-            frames.set_capacity(self.staging.capacity_bytes());
-            let frame = frames.take_frame(self.bytes, 0, Terms::UpTo(usize::MAX), &mut advice);
-            frames.carry_out(advice);
-            self.frame = frame?;
-            self.staging.manager.central.add_buffer(self.bytes);
+            let mut frame = self.staging.take_buffer(self.bytes)?;
+            if frame.is_none() {
+                let (frames, mut advice) = (&self.staging.frames, PendingAdvice::default());
+                let taken = frames.take_frame(self.bytes, 0, Terms::UpTo(usize::MAX), &mut advice);
+                frames.carry_out(advice);
+                frame = taken?;
+            }
+            frame.into_iter().for_each(|frame| self.keep(frame));
         }
         Ok(self.frame.as_mut().map_or(&mut [], Frame::bytes_mut))
+    }
+
+    fn keep(&mut self, frame: Frame) {
+        self.staging.manager.central.add_buffer(frame.len());
+        self.frame = Some(frame);
+    }
+
+    /// Ends an unused permit. It calls a worker only if no other permit is left to do so.
+    fn withdraw(mut self) {
+        let bytes = std::mem::take(&mut self.bytes);
+        if self.staging.permitted_bytes.fetch_sub(bytes, SeqCst) == bytes {
+            self.staging.manager.signal.raise(Work::Write);
+        }
     }
 
     pub(super) fn contents(&self) -> &[u8] {

@@ -14,6 +14,9 @@ const LARGEST_FILE_BYTES: u64 = u32::MAX as u64 * PAGE_BYTES as u64;
 const SHORTEST_RUN_BYTES: u64 = 1 << 20;
 /// Punching a hole holds up the file's other IO, so a busy file gives back only runs this long.
 const SHORTEST_BUSY_SURPLUS_BYTES: u64 = 64 << 20;
+/// Writing to new space is slower too, so a busy file keeps as much as it allocated in this many
+/// rounds of [`Space::take_surplus`]. A query that alternates writes and reads then reuses it.
+const REMEMBERED_ROUNDS: usize = 8;
 const LARGEST_GROWTH_BYTES: u64 = 64 << 20;
 
 #[derive(Debug)]
@@ -28,9 +31,9 @@ pub(super) struct Space {
     /// Where the last allocation ended.
     cursor: u64,
     used_bytes: u64,
-    /// Allocated since the last call to `take_surplus`.
-    recent_bytes: u64,
-    /// Whether anything was allocated or released since then.
+    /// Allocated since the last call to `take_surplus`, and in the rounds before.
+    recent_bytes: [u64; REMEMBERED_ROUNDS],
+    /// Whether anything was allocated or released since that call.
     is_busy: bool,
 }
 
@@ -46,7 +49,7 @@ impl Space {
             refused: RangeSet::default(),
             cursor: 0,
             used_bytes: 0,
-            recent_bytes: 0,
+            recent_bytes: Default::default(),
             is_busy: false,
         }
     }
@@ -90,7 +93,7 @@ impl Space {
         };
         self.cursor = range.end;
         self.used_bytes += len;
-        self.recent_bytes += len;
+        self.recent_bytes[0] += len;
         self.is_busy = true;
         Some((range, growth))
     }
@@ -141,11 +144,16 @@ impl Space {
     /// Takes the free runs that the next writes are unlikely to need. The caller punches them out
     /// of the file before anything else is written.
     pub(super) fn take_surplus(&mut self) -> Vec<Range<u64>> {
-        let kept_bytes = std::mem::take(&mut self.recent_bytes);
+        let was_busy = std::mem::take(&mut self.is_busy);
+        if !was_busy {
+            self.recent_bytes.fill(0);
+        }
+        let kept_bytes = self.recent_bytes.iter().sum();
+        self.recent_bytes.rotate_right(1);
+        self.recent_bytes[0] = 0;
         if self.used_bytes == 0 {
             self.forgive();
         }
-        let was_busy = std::mem::take(&mut self.is_busy);
         if !self.can_punch_holes && (was_busy || self.used_bytes > 0) {
             return Vec::new();
         }
@@ -222,6 +230,16 @@ mod tests {
         );
         assert!(!space.take_surplus().is_empty());
         assert_eq!(space.file_bytes(), 0);
+    }
+
+    #[test]
+    fn a_busy_file_keeps_the_space_of_its_recent_writes() {
+        let mut space = Space::new(u64::MAX, true);
+        let ranges: Vec<_> = (0..20).map(|_| space.allocate(64 << 20).unwrap()).collect();
+        for (round, (range, _)) in ranges.into_iter().enumerate().take(REMEMBERED_ROUNDS + 1) {
+            space.release(range);
+            assert_eq!(space.take_surplus().is_empty(), round < REMEMBERED_ROUNDS);
+        }
     }
 
     #[test]
