@@ -355,22 +355,22 @@ impl Books {
 
     /// Divides each cap among its query's pools, and then the budget among all pools.
     fn divide(&mut self) {
-        let mut bids = Vec::with_capacity(self.entries.len());
+        let mut requests = Vec::with_capacity(self.entries.len());
         for pools in self.pools_by_query.values() {
-            let (query, first) = (&pools[0].query, bids.len());
-            let bid = |pool: &Arc<Account>| {
+            let (query, first) = (&pools[0].query, requests.len());
+            let request = |pool: &Arc<Account>| {
                 pool.share
-                    .bid(pool.minimum_bytes(), query.tenant.priority())
+                    .request(pool.minimum_bytes(), query.tenant.priority())
             };
-            bids.extend(pools.iter().map(bid));
+            requests.extend(pools.iter().map(request));
             if let Some(cap) = query.cap_bytes() {
-                let parts = divide(cap, &bids[first..]);
-                for (bid, part) in bids[first..].iter_mut().zip(parts) {
-                    bid.maximum_bytes = part;
+                let parts = divide(cap, &requests[first..]);
+                for (request, part) in requests[first..].iter_mut().zip(parts) {
+                    request.maximum_bytes = part;
                 }
             }
         }
-        let shares = divide(self.target.admissible_bytes(), &bids);
+        let shares = divide(self.target.admissible_bytes(), &requests);
         for (account, bytes) in self.pools_by_query.values().flatten().zip(shares) {
             self.has_new_shares |= account.share_bytes.swap(bytes, Relaxed) != bytes;
         }

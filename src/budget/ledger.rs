@@ -26,7 +26,7 @@ use crate::{
 type Reply = oneshot::Sender<Result<Vec<Lease>>>;
 
 /// A query that waits for admission.
-struct Applicant {
+struct QueuedQuery {
     tenant: Arc<Tenant>,
     shares: Vec<Share>,
     reply: Reply,
@@ -34,7 +34,7 @@ struct Applicant {
 
 struct State {
     books: Books,
-    queue: AgingQueue<Applicant>,
+    queue: AgingQueue<QueuedQuery>,
     is_shut_down: bool,
 }
 
@@ -81,9 +81,9 @@ impl Drop for Lease {
 }
 
 /// Takes a query out of the queue if its future is dropped.
-struct Application<'a>(&'a Arc<Ledger>, Option<QueueKey>);
+struct QueueGuard<'a>(&'a Arc<Ledger>, Option<QueueKey>);
 
-impl Drop for Application<'_> {
+impl Drop for QueueGuard<'_> {
     fn drop(&mut self) {
         if let Some(key) = self.1 {
             self.0.update(|state| state.queue.remove(key));
@@ -161,7 +161,7 @@ impl Ledger {
 
     fn refuse_hopeless(self: &Arc<Self>) {
         let refused: Vec<_> = self.update(|state| {
-            let refusal = |(key, query): (_, &Applicant)| {
+            let refusal = |(key, query): (_, &QueuedQuery)| {
                 Some((
                     key,
                     state.check_admissible(&query.tenant, &query.shares).err()?,
@@ -186,7 +186,7 @@ impl Ledger {
         let key = self.update(|state| {
             state.check_admissible(tenant, &shares)?;
             let takes_nothing = Share::total_minimum(&shares) == 0;
-            let query = Applicant {
+            let query = QueuedQuery {
                 tenant: Arc::clone(tenant),
                 shares,
                 reply,
@@ -196,9 +196,9 @@ impl Ledger {
                 false => state.queue.push(tenant.priority(), query),
             })
         })?;
-        let mut application = Application(self, Some(key));
+        let mut guard = QueueGuard(self, Some(key));
         let leases = answer.await.unwrap_or(Err(Error::ShutDown));
-        application.1 = None;
+        guard.1 = None;
         leases
     }
 
@@ -244,7 +244,7 @@ impl Ledger {
         }
     }
 
-    /// Undoes a payment. It takes the lock only if somebody waits for what the pool has borrowed.
+    /// Undoes a charge. It takes the lock only if somebody waits for what the pool has borrowed.
     #[inline]
     pub(crate) fn refund(self: &Arc<Self>, account: &Account, bytes: usize) {
         account.deposit(bytes);

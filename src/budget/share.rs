@@ -88,8 +88,8 @@ impl Share {
     }
 
     /// The share's terms for a division, given the minimum that its pool has now.
-    pub(super) fn bid(&self, minimum_bytes: usize, priority: u32) -> Bid {
-        Bid {
+    pub(super) fn request(&self, minimum_bytes: usize, priority: u32) -> ShareRequest {
+        ShareRequest {
             minimum_bytes,
             maximum_bytes: self.maximum_bytes,
             weight: self.expected_bytes.max(1).saturating_mul(priority as usize),
@@ -99,13 +99,13 @@ impl Share {
 
 /// One party to a division of memory.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Bid {
+pub(super) struct ShareRequest {
     minimum_bytes: usize,
     pub(super) maximum_bytes: usize,
     weight: usize,
 }
 
-impl Bid {
+impl ShareRequest {
     fn weight(&self) -> u128 {
         self.weight as u128
     }
@@ -116,10 +116,10 @@ impl Bid {
 }
 
 /// Weighted max-min fairness: gives each its minimum, and the rest by weight, up to each maximum.
-pub(super) fn divide(total_bytes: usize, shares: &[Bid]) -> Vec<usize> {
+pub(super) fn divide(total_bytes: usize, shares: &[ShareRequest]) -> Vec<usize> {
     let mut sizes: Vec<usize> = shares.iter().map(|share| share.minimum_bytes).collect();
     let mut left = total_bytes.saturating_sub(sizes.iter().sum());
-    let mut weight: u128 = shares.iter().map(Bid::weight).sum();
+    let mut weight: u128 = shares.iter().map(ShareRequest::weight).sum();
 
     // Those that reach their maximum soonest go first, so what they leave passes to the others.
     let mut order: Vec<usize> = (0..shares.len()).collect();
@@ -142,8 +142,10 @@ mod tests {
     use super::*;
 
     fn divide(total_bytes: usize, shares: &[&Share]) -> Vec<usize> {
-        let bids = shares.iter().map(|share| share.bid(share.minimum_bytes, 1));
-        super::divide(total_bytes, &Vec::from_iter(bids))
+        let requests = shares
+            .iter()
+            .map(|share| share.request(share.minimum_bytes, 1));
+        super::divide(total_bytes, &Vec::from_iter(requests))
     }
 
     #[test]

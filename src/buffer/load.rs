@@ -66,7 +66,7 @@ impl Shard {
 }
 
 impl ShardState {
-    /// Counts a pin wherever the block is, so that once in memory it stays. A payment that turned
+    /// Counts a pin wherever the block is, so that once in memory it stays. A charge that turned
     /// out to be needless is added to `refund_bytes`.
     pub(crate) fn begin_pin(
         &mut self,
@@ -85,19 +85,19 @@ impl ShardState {
         );
         let has_shown_reuse = is_returning && self.has_shown_reuse(id);
 
-        let (header, mut payment) = (self.table.header(id), Ok(()));
+        let (header, mut charge) = (self.table.header(id), Ok(()));
         let attempt = header.latch.pin(Entry::Locked(access), self.clock, || {
-            payment = self
+            charge = self
                 .manager
                 .ledger
                 .spend(&self.account, header.frame_bytes(), Holding::Pin);
-            payment.is_ok()
+            charge.is_ok()
         });
         if let Attempt::Joined { paid: true } | Attempt::Refused { paid: true } = attempt {
             *refund_bytes += header.frame_bytes();
         }
         if let Attempt::Refused { .. } = attempt {
-            return payment.and(Err(Error::Pinned));
+            return charge.and(Err(Error::Pinned));
         }
         self.dequeue(id);
         if is_returning && attempt == Attempt::First {

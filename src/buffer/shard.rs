@@ -24,7 +24,7 @@ use super::{
     list::{QueueList, TierList},
     scan::Scans,
     slot::{BlockId, Queue},
-    summary::{Appetite, PublishedSummary, Summary},
+    summary::{PublishedSummary, Shortage, Summary},
     table::Table,
 };
 use crate::{
@@ -83,7 +83,7 @@ pub(crate) struct Manager {
     pub(crate) has_standby: AtomicBool,
     /// The highest priority that any query has had.
     highest_priority: AtomicU32,
-    appetite: AtomicU8,
+    shortage: AtomicU8,
     registry: TimedMutex<Registry>,
     fork_generation: usize,
 }
@@ -115,7 +115,7 @@ impl Manager {
             reclaimed_bytes: 0.into(),
             has_standby: false.into(),
             highest_priority: 0.into(),
-            appetite: 0.into(),
+            shortage: 0.into(),
             registry: TimedMutex::new(Registry::default(), &timer),
             timer,
             fork_generation: fork::watch(),
@@ -180,19 +180,19 @@ impl Manager {
         registry.closed.add(totals);
     }
 
-    /// Returns whether the appetite has grown, in which case the caller must look at the pools again.
-    pub(crate) fn set_appetite(&self, appetite: Appetite) -> bool {
-        let old = self.appetite();
-        if old != appetite {
-            self.appetite.store(appetite as u8, SeqCst);
+    /// Returns whether the shortage has grown, in which case the caller must look at the pools again.
+    pub(crate) fn set_shortage(&self, shortage: Shortage) -> bool {
+        let old = self.shortage();
+        if old != shortage {
+            self.shortage.store(shortage as u8, SeqCst);
             fence(SeqCst);
         }
-        appetite > old
+        shortage > old
     }
 
-    fn appetite(&self) -> Appetite {
-        use Appetite::*;
-        [Nothing, LaterVictims, AnyVictims, AnyMemory][usize::from(self.appetite.load(SeqCst))]
+    fn shortage(&self) -> Shortage {
+        use Shortage::*;
+        [Nothing, LaterVictims, AnyVictims, AnyMemory][usize::from(self.shortage.load(SeqCst))]
     }
 
     /// Wraps memory that has just been taken from the central cache.
@@ -426,7 +426,7 @@ impl Shard {
             || !manager.demands.is_empty()
             || manager.central.debt_bytes() > 0
             || (new.prefetch > 0 && old.prefetch == 0)
-            || new.feeds(old, manager.appetite())
+            || new.feeds(old, manager.shortage())
         {
             manager.signal.raise(Work::Rebalance);
         }

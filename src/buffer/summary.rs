@@ -14,7 +14,7 @@ pub(crate) enum Rank {
 
 /// What the evictor lacked at the end of its last pass, and so wants to be woken for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Appetite {
+pub(crate) enum Shortage {
     Nothing,
     /// Victims that are hinted `Later`.
     LaterVictims,
@@ -59,17 +59,17 @@ impl Summary {
             && self.least_worth.is_none()
     }
 
-    /// Whether the change from `old` is one that an evictor with this appetite waits for.
-    pub(super) fn feeds(&self, old: &Self, appetite: Appetite) -> bool {
+    /// Whether the change from `old` is one that an evictor with this shortage waits for.
+    pub(super) fn feeds(&self, old: &Self, shortage: Shortage) -> bool {
         let new_rank = self
             .rank
             .filter(|&rank| old.rank.is_none_or(|old| rank < old));
         let has_new_victims = new_rank.is_some() || self.least_worth != old.least_worth;
-        match appetite {
-            Appetite::Nothing => false,
-            Appetite::LaterVictims => new_rank == Some(Rank::Later),
-            Appetite::AnyVictims => has_new_victims,
-            Appetite::AnyMemory => {
+        match shortage {
+            Shortage::Nothing => false,
+            Shortage::LaterVictims => new_rank == Some(Rank::Later),
+            Shortage::AnyVictims => has_new_victims,
+            Shortage::AnyMemory => {
                 has_new_victims || self.used < old.used || self.standby > old.standby
             }
         }

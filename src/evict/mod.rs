@@ -18,7 +18,7 @@ pub(crate) use cap::{CapRoom, make_room_under_cap};
 use scope::Scope;
 
 use crate::{
-    buffer::{Appetite, Manager},
+    buffer::{Manager, Shortage},
     sync::Work,
 };
 
@@ -31,7 +31,7 @@ pub(crate) fn rebalance(manager: &Manager) {
     let scope = Scope::whole(manager, &shards);
     for _ in 0..MOST_ROUNDS {
         serve::serve_demands(&scope);
-        let mut appetite = Appetite::Nothing;
+        let mut shortage = Shortage::Nothing;
         let mut has_new_standby = false;
         for (scope, demanded_bytes) in Scope::capped(manager, &shards)
             .map(|scope| (scope, 0))
@@ -40,11 +40,11 @@ pub(crate) fn rebalance(manager: &Manager) {
             scope.repay_debt();
             scope.feed_prefetches();
             let outcome = scope.choose_victims(demanded_bytes);
-            appetite = appetite.max(outcome.appetite);
+            shortage = shortage.max(outcome.shortage);
             has_new_standby |= outcome.has_new_standby;
         }
-        let is_hungrier = manager.set_appetite(appetite);
-        if !has_new_standby && !is_hungrier && !stall::break_stall(&scope) {
+        let has_grown = manager.set_shortage(shortage);
+        if !has_new_standby && !has_grown && !stall::break_stall(&scope) {
             let has_standby = shards.iter().any(|shard| shard.summary().standby > 0);
             manager.has_standby.store(has_standby, Relaxed);
             return manager.central.trim();

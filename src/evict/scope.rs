@@ -8,7 +8,7 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use crate::{
     budget::Query,
-    buffer::{Appetite, Manager, Rank, Shard, Summary},
+    buffer::{Manager, Rank, Shard, Shortage, Summary},
 };
 
 /// The most that is kept spare, and that is chosen at a time, however large the budget.
@@ -31,7 +31,7 @@ enum Pressure {
 /// What became of a round of choosing.
 pub(super) struct Outcome {
     pub(super) has_new_standby: bool,
-    pub(super) appetite: Appetite,
+    pub(super) shortage: Shortage,
 }
 
 #[derive(Clone, Copy)]
@@ -201,11 +201,11 @@ impl<'a> Scope<'a> {
         };
         Outcome {
             has_new_standby: self.sum(|pool| pool.standby) > standby_bytes,
-            appetite: match (has_mild, has_firm) {
-                _ if prefetch_bytes > 0 => Appetite::AnyMemory,
-                (_, false) => Appetite::AnyVictims,
-                (false, true) => Appetite::LaterVictims,
-                (true, true) => Appetite::Nothing,
+            shortage: match (has_mild, has_firm) {
+                _ if prefetch_bytes > 0 => Shortage::AnyMemory,
+                (_, false) => Shortage::AnyVictims,
+                (false, true) => Shortage::LaterVictims,
+                (true, true) => Shortage::Nothing,
             },
         }
     }

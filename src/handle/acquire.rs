@@ -25,16 +25,16 @@ const MOST_LOCAL_WAITS: usize = 4;
 
 /// Whether a call may wait for writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Patience {
+pub(super) enum WaitPolicy {
     Wait,
     /// It waits only for what its pool was promised.
     WithinGuarantee,
 }
 
 /// Bytes that the pool has paid for. They are refunded unless they are kept.
-struct Payment<'a>(&'a Shard, usize);
+struct ChargeGuard<'a>(&'a Shard, usize);
 
-impl<'a> Payment<'a> {
+impl<'a> ChargeGuard<'a> {
     #[inline]
     fn make(shard: &'a Shard, bytes: usize, holding: Holding) -> Result<Self> {
         if shard.manager.is_inherited() {
@@ -51,7 +51,7 @@ impl<'a> Payment<'a> {
     }
 }
 
-impl Drop for Payment<'_> {
+impl Drop for ChargeGuard<'_> {
     fn drop(&mut self) {
         self.0.manager.ledger.refund(&self.0.account, self.1);
     }
@@ -66,7 +66,7 @@ pub(super) fn report_refusal(shard: &Shard, error: &Error) {
 /// Makes a block that is pinned for writing.
 pub(super) async fn allocate(shard: &Arc<Shard>, len: usize) -> Result<BlockRef> {
     let bytes = padded(len);
-    let payment = Payment::make(shard, bytes, Holding::Pin)?;
+    let charge = ChargeGuard::make(shard, bytes, Holding::Pin)?;
     let attempt = |state: &mut ShardState| state.try_allocate(len);
     let block = match shard.update(attempt)? {
         Some(block) => block,
@@ -75,7 +75,7 @@ pub(super) async fn allocate(shard: &Arc<Shard>, len: usize) -> Result<BlockRef>
             let slow = obtain(
                 shard,
                 bytes,
-                Patience::Wait,
+                WaitPolicy::Wait,
                 attempt,
                 Request::Frame,
                 accept,
@@ -83,7 +83,7 @@ pub(super) async fn allocate(shard: &Arc<Shard>, len: usize) -> Result<BlockRef>
             Box::pin(slow).await?
         }
     };
-    payment.keep();
+    charge.keep();
     Ok(block)
 }
 
@@ -91,12 +91,12 @@ pub(super) async fn allocate(shard: &Arc<Shard>, len: usize) -> Result<BlockRef>
 pub(super) async fn reserve(
     shard: &Arc<Shard>,
     bytes: usize,
-    mut patience: Patience,
+    mut wait_policy: WaitPolicy,
 ) -> Result<()> {
-    let payment = Payment::make(shard, bytes, Holding::Reservation)?;
+    let charge = ChargeGuard::make(shard, bytes, Holding::Reservation)?;
     if !shard.update(|state| state.try_reserve(bytes)) {
         if shard.manager.ledger.is_within_guarantee(&shard.account) {
-            patience = Patience::Wait;
+            wait_policy = WaitPolicy::Wait;
         }
         let attempt = |state: &mut ShardState| Ok(state.try_reserve(bytes).then_some(()));
         let accept = |state: &mut ShardState, grant: &mut Grant| {
@@ -106,14 +106,14 @@ pub(super) async fn reserve(
         Box::pin(obtain(
             shard,
             bytes,
-            patience,
+            wait_policy,
             attempt,
             Request::Credit,
             accept,
         ))
         .await?;
     }
-    payment.keep();
+    charge.keep();
     Ok(())
 }
 
@@ -121,7 +121,7 @@ pub(super) async fn reserve(
 async fn obtain<T>(
     shard: &Arc<Shard>,
     bytes: usize,
-    patience: Patience,
+    wait_policy: WaitPolicy,
     attempt: impl Fn(&mut ShardState) -> Result<Option<T>>,
     request: fn(oneshot::Sender<Result<Grant>>) -> Request<Shard>,
     accept: impl FnOnce(&mut ShardState, &mut Grant) -> Result<T>,
@@ -129,13 +129,13 @@ async fn obtain<T>(
     let _wait = Wait::for_memory(shard);
     let checked = shard.maintain(|state| state.check_quota(bytes));
     checked.inspect_err(|error| report_refusal(shard, error))?;
-    let charge = match wait_within_query(shard, bytes, patience, attempt).await? {
+    let charge = match wait_within_query(shard, bytes, wait_policy, attempt).await? {
         Progress::Done(answer) => return Ok(answer),
         Progress::Charged(charge) => charge,
     };
     let (reply, answer) = oneshot::channel();
     let mut place = PlaceInQueue::take(&shard.manager, Some(shard), request(reply), bytes, charge)?;
-    if patience == Patience::WithinGuarantee && place.leave() {
+    if wait_policy == WaitPolicy::WithinGuarantee && place.leave() {
         return Err(Error::WouldWait {
             requested_bytes: bytes,
         });
@@ -151,7 +151,7 @@ pub(super) async fn load(block: &BlockRef) -> Result<()> {
     let (shard, id, bytes) = (block.owner().to_arc(), block.id, block.frame_bytes());
     let attempt = |state: &mut ShardState| Ok(state.try_load(id)?.then_some(()));
     let Progress::Charged(charge) =
-        wait_within_query(&shard, bytes, Patience::Wait, attempt).await?
+        wait_within_query(&shard, bytes, WaitPolicy::Wait, attempt).await?
     else {
         return Ok(());
     };
@@ -184,10 +184,10 @@ enum Progress<T> {
 async fn wait_within_query<T>(
     shard: &Shard,
     bytes: usize,
-    patience: Patience,
+    wait_policy: WaitPolicy,
     attempt: impl Fn(&mut ShardState) -> Result<Option<T>>,
 ) -> Result<Progress<T>> {
-    let (account, may_wait) = (&shard.account, patience == Patience::Wait);
+    let (account, may_wait) = (&shard.account, wait_policy == WaitPolicy::Wait);
     let (mut local_waits, mut has_retried) = (0, false);
     loop {
         let own_write = (may_wait && local_waits < MOST_LOCAL_WAITS)

@@ -32,7 +32,7 @@ impl Pin {
             .latch
             .pin(Entry::Unlocked, shard.now(), || account.try_spend(bytes));
         let surplus_bytes = match attempt {
-            // A writer may have shortened the block between the payment and the pin.
+            // A writer may have shortened the block between the charge and the pin.
             Attempt::First => bytes - block.frame_bytes(),
             Attempt::Joined { paid } | Attempt::Refused { paid } => usize::from(paid) * bytes,
         };

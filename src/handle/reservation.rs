@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::acquire::{Patience, report_refusal, reserve};
+use super::acquire::{WaitPolicy, report_refusal, reserve};
 use crate::{
     budget::ClaimKind,
     buffer::Shard,
@@ -74,7 +74,7 @@ impl Reservation {
     ///
     /// As for [`Pool::allocate`](crate::Pool::allocate).
     pub async fn resize(&mut self, bytes: usize) -> Result<()> {
-        self.resize_by(bytes, Patience::Wait).await
+        self.resize_by(bytes, WaitPolicy::Wait).await
     }
 
     /// [`resize`](Self::resize), blocking the thread.
@@ -91,7 +91,7 @@ impl Reservation {
     ///
     /// [`Error::WouldWait`], and those of [`resize`](Self::resize).
     pub fn try_resize(&mut self, bytes: usize) -> Result<()> {
-        block_on(self.resize_by(bytes, Patience::WithinGuarantee))
+        block_on(self.resize_by(bytes, WaitPolicy::WithinGuarantee))
     }
 
     /// Changes the size at once, past the limit if need be: a debt that eviction then repays.
@@ -121,7 +121,7 @@ impl Reservation {
         }
     }
 
-    async fn resize_by(&mut self, bytes: usize, patience: Patience) -> Result<()> {
+    async fn resize_by(&mut self, bytes: usize, wait_policy: WaitPolicy) -> Result<()> {
         if bytes <= self.bytes {
             self.force_resize(bytes);
             return Ok(());
@@ -140,10 +140,10 @@ impl Reservation {
                 report_refusal(shard, &error);
                 error
             })?;
-            reserve(shard, growth, Patience::Wait).await?;
+            reserve(shard, growth, WaitPolicy::Wait).await?;
             claim.bytes += std::mem::take(&mut raise.bytes);
         } else {
-            reserve(shard, growth, patience).await?;
+            reserve(shard, growth, wait_policy).await?;
         }
         self.bytes = bytes;
         Ok(())

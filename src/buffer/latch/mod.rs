@@ -39,7 +39,7 @@ pub(crate) enum Entry {
     Locked(Access),
 }
 
-/// How an attempt to pin ended. A payment that turned out to be needless must be refunded.
+/// How an attempt to pin ended. A charge that turned out to be needless must be refunded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Attempt {
     First,

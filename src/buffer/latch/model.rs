@@ -151,7 +151,7 @@ fn check(parts: &'static [fn(&Block)]) {
         assert_eq!(
             block.payments.load(Relaxed),
             0,
-            "a payment was lost or refunded twice"
+            "a charge was lost or refunded twice"
         );
         assert_eq!(
             slot.is_queued, slot.is_resident,
