@@ -1,5 +1,8 @@
 //! How one hash table or row store of an aggregation divides its part of the pool's share.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use spillring::Pool;
 
 use crate::hash::{PAGE_BYTES, Partitioner, WorkingMemory};
@@ -33,8 +36,19 @@ pub(super) struct Budget {
     threads: usize,
     /// The tables and stores that each thread fills at the same time.
     stages: usize,
-    /// The part of the share that all of those have, as a fraction.
-    part: (usize, usize),
+    /// How many stages, of all threads, have outgrown a piece. They divide the memory among them.
+    large_stages: Arc<AtomicUsize>,
+    /// Set if the holder of this budget is one of those.
+    large: Option<Arc<LargeStage>>,
+}
+
+#[derive(Debug)]
+struct LargeStage(Arc<AtomicUsize>);
+
+impl Drop for LargeStage {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Budget {
@@ -44,13 +58,9 @@ impl Budget {
             pool,
             threads,
             stages,
-            part: (1, 1),
+            large_stages: Arc::default(),
+            large: None,
         }
-    }
-
-    pub fn scaled(self, numerator: usize, denominator: usize) -> Self {
-        let part = (numerator, denominator);
-        Self { part, ..self }
     }
 
     /// An empty reservation with this stage's part of a thread's minimum.
@@ -58,10 +68,25 @@ impl Budget {
         WorkingMemory::new(&self.pool, THREAD_HEAP_BYTES / self.stages)
     }
 
+    /// Tells the other stages whether this one holds more than a piece.
+    pub fn note_held(&mut self, bytes: usize) {
+        if bytes <= self.piece_bytes() {
+            self.large = None;
+        } else if self.large.is_none() {
+            self.large_stages.fetch_add(1, Relaxed);
+            self.large = Some(Arc::new(LargeStage(self.large_stages.clone())));
+        }
+    }
+
+    /// What a stage may take if its thread's memory is divided among this many.
+    fn stage_bytes(&self, stages: usize) -> usize {
+        let thread_bytes = (self.pool.share_bytes() / self.threads).saturating_sub(2 * PAGE_BYTES);
+        (thread_bytes / stages.max(1)).max(THREAD_HEAP_BYTES / self.stages)
+    }
+
     fn own_bytes(&self) -> usize {
-        let share_bytes = self.pool.share_bytes() / self.part.1 * self.part.0;
-        let thread_bytes = (share_bytes / self.threads).saturating_sub(2 * PAGE_BYTES);
-        thread_bytes.max(THREAD_HEAP_BYTES) / self.stages
+        let large_stages = self.large_stages.load(Relaxed).div_ceil(self.threads);
+        self.stage_bytes(large_stages.min(self.stages))
     }
 
     pub fn table_bytes(&self) -> usize {
@@ -70,7 +95,7 @@ impl Budget {
 
     /// The most that is flattened or emitted at a time.
     pub fn piece_bytes(&self) -> usize {
-        (self.own_bytes() / 8).clamp(16 << 10, LARGEST_PIECE_BYTES)
+        (self.stage_bytes(self.stages) / 8).clamp(16 << 10, LARGEST_PIECE_BYTES)
     }
 
     pub fn read_ahead_bytes(&self) -> usize {
@@ -83,8 +108,9 @@ impl Budget {
         affordable_bytes.max(fan_out * SMALLEST_PAGE_BYTES)
     }
 
+    /// It supposes that the main table stays small if there are other stages, as it usually does.
     pub fn fan_out(&self) -> usize {
-        let buffer_bytes = (self.own_bytes() / 3).min(LARGEST_BUFFER_BYTES);
+        let buffer_bytes = (self.stage_bytes(self.stages - 1) / 3).min(LARGEST_BUFFER_BYTES);
         let cramped = (buffer_bytes / (2 * SMALLEST_PAGE_BYTES)).clamp(4, 32);
         1 << (buffer_bytes / GOOD_PAGE_BYTES).max(cramped).ilog2()
     }

@@ -1,6 +1,7 @@
 //! The second phase of hash aggregation: threads take buckets from a queue and merge each into a
 //! table of its own. A bucket whose groups do not fit is split, and its parts join the queue.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -8,7 +9,7 @@ use parking_lot::Mutex;
 use super::budget::Budget;
 use super::preaggregate::{Aggregator, Bucket, Radix};
 use super::rows::Rows;
-use super::table::TablePlan;
+use super::table::{GroupTable, TablePlan};
 use crate::Result;
 
 /// Smaller buckets are merged together, so that their results make batches of a good size.
@@ -92,13 +93,21 @@ impl Finisher {
     }
 
     pub fn next_rows(&mut self) -> Result<Option<Rows>> {
+        self.next_with(|table, groups| table.finish(groups))
+    }
+
+    /// Shows the next groups to `read`.
+    pub fn next_with<T>(
+        &mut self,
+        read: impl FnOnce(&mut GroupTable, Range<usize>) -> Result<T>,
+    ) -> Result<Option<T>> {
         loop {
             if let Some((aggregator, next)) = &mut self.current
                 && *next < aggregator.table().len()
             {
                 let groups = aggregator.table().piece(*next, self.budget.piece_bytes());
                 *next = groups.end;
-                return aggregator.table().finish(groups).map(Some);
+                return read(aggregator.table_mut(), groups).map(Some);
             }
             let spent = self.current.take().map(|(aggregator, _)| aggregator);
             let complete = match self.queue.take(self.budget.read_ahead_bytes()) {

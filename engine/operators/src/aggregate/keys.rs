@@ -68,6 +68,22 @@ impl Grouping {
         keys.chain([number]).collect()
     }
 
+    /// Whether there are several sets, and one of them has all the keys, as in `ROLLUP` and `CUBE`.
+    pub fn has_finest_set(&self) -> bool {
+        let is_finest = |set: &Vec<usize>| (0..self.columns.len()).all(|key| set.contains(&key));
+        (self.sets.as_ref()).is_some_and(|sets| sets.len() > 1 && sets.iter().any(is_finest))
+    }
+
+    /// For each set, the keys that it gives to rows with these `keys`. Without sets they stay.
+    pub fn keys_by_set(&self, keys: &Rows) -> impl Iterator<Item = Vec<ArrayRef>> {
+        let plain = self.sets.is_none().then(|| keys.columns.clone());
+        let sets = self.sets.iter().flatten().enumerate();
+        plain.into_iter().chain(sets.map(|(number, set)| {
+            let key = |index| set.contains(&index).then(|| keys.columns[index].clone());
+            self.keys_in_set(number, keys.len, key)
+        }))
+    }
+
     /// The keys of the groups that exist even if the input is empty: those of sets without keys.
     pub fn groups_without_rows(&self) -> Vec<Rows> {
         let one = |columns| Rows { columns, len: 1 };
@@ -94,21 +110,19 @@ impl Grouping {
             .columns
             .iter()
             .map(|&key| canonical(&rows.columns[key]));
-        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let keys = Rows {
+            columns: keys.collect::<Result<_>>()?,
+            len: rows.len,
+        };
         rows.columns.push(match plan.reads_positions {
             true => Arc::new(UInt64Array::from_iter_values(
                 position..position + rows.len as u64,
             )),
             false => Arc::new(NullArray::new(rows.len)),
         });
-        let Some(sets) = &self.sets else {
-            rows.columns.extend(keys);
-            return consume(&rows);
-        };
-        for (number, set) in sets.iter().enumerate() {
-            let key = |index| set.contains(&index).then(|| keys[index].clone());
+        for keys in self.keys_by_set(&keys) {
             rows.columns.truncate(plan.position + 1);
-            rows.columns.extend(self.keys_in_set(number, rows.len, key));
+            rows.columns.extend(keys);
             consume(&rows)?;
         }
         Ok(())

@@ -187,7 +187,15 @@ impl Aggregation {
         I: Iterator<Item = Result<RecordBatch>> + Send,
     {
         let limits = (self.threads, self.limit);
-        let queue = Run::execute(&self.plan, &self.grouping, limits, pool, inputs)?;
+        let (plan, grouping) = (&self.plan, &self.grouping);
+        let queue = if grouping.has_finest_set() && plan.is_mergeable() {
+            let keys = grouping.columns().to_vec();
+            let finest = Self::new(grouping.input().clone(), keys, self.calls.clone())?;
+            let groups = Run::execute(&finest.plan, &finest.grouping, limits, pool, inputs)?;
+            Run::roll_up(plan, grouping, self.threads, pool, groups)?
+        } else {
+            Run::execute(plan, grouping, limits, pool, inputs)?
+        };
         Ok(Groups::new(queue, pool, self.threads, self.schema()))
     }
 

@@ -41,7 +41,12 @@ pub(super) struct Plan {
 impl Plan {
     /// Whether all that a thread ever holds is one group's bounded states.
     pub fn holds_one_group(&self) -> bool {
-        self.key_count == 0 && self.sources.len() == 1 && self.stores.is_empty()
+        self.key_count == 0 && self.is_mergeable()
+    }
+
+    /// Whether every call reads the input into a state, so that groups can be merged.
+    pub fn is_mergeable(&self) -> bool {
+        self.sources.len() == 1 && self.stores.is_empty()
     }
 }
 

@@ -96,6 +96,10 @@ impl Aggregator {
         &self.table
     }
 
+    pub fn table_mut(&mut self) -> &mut GroupTable {
+        &mut self.table
+    }
+
     /// Whether the table holds everything that was added.
     pub fn is_complete(&self) -> bool {
         self.overflow.is_none()
@@ -136,13 +140,22 @@ impl Aggregator {
         })
     }
 
+    /// Adds groups that a table has exported: keys, and then states.
+    pub fn push_states(&mut self, states: &View) -> Result<()> {
+        let step = self.step_rows();
+        for first in (0..states.rows).step_by(step) {
+            let rows = first..states.rows.min(first + step);
+            let piece = View::of(states, 0..states.column_count(), rows);
+            self.table.look_up(&piece, &self.radix.hasher);
+            self.table.merge(&piece);
+            self.make_room(piece.rows)?;
+        }
+        Ok(())
+    }
+
     /// Adds what other aggregators have stored, and frees it page by page.
     pub fn absorb(&mut self, bucket: Bucket) -> Result<()> {
-        self.absorb_pages(bucket.states, |this, states| {
-            this.table.look_up(states, &this.radix.hasher);
-            this.table.merge(states);
-            this.make_room(states.rows)
-        })?;
+        self.absorb_pages(bucket.states, Self::push_states)?;
         self.absorb_pages(bucket.rows, |this, rows| {
             if this.bypass_rows > 0 {
                 return this.bypass(rows);
@@ -177,6 +190,7 @@ impl Aggregator {
         self.table_rows += added_rows;
         let bytes = self.table.size_bytes();
         self.table_bytes = self.table_bytes.max(bytes);
+        self.budget.note_held(self.table_bytes);
         let wanted_bytes = self.wanted_bytes();
         if bytes <= self.budget.table_bytes() && self.memory.try_resize(wanted_bytes)? {
             return Ok(());
@@ -202,10 +216,11 @@ impl Aggregator {
 
     /// Frees the memory for other work, unless that is little.
     pub fn evict_if_large(&mut self) -> Result<()> {
-        match self.table_bytes > self.budget.piece_bytes() || self.bypass_rows > 0 {
-            true => self.evict_table(),
-            false => Ok(()),
+        if self.table_bytes > self.budget.piece_bytes() || self.bypass_rows > 0 {
+            self.evict_table()?;
+            self.budget.note_held(0);
         }
+        Ok(())
     }
 
     /// Moves the table's groups to the partitions, and frees its memory.

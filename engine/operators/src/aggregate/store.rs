@@ -50,6 +50,7 @@ impl RowStore {
         }
         let needed_bytes = self.partitioner.held_bytes() + rows.size_bytes(0..rows.row_count());
         self.buffer_bytes = self.buffer_bytes.max(needed_bytes).min(most_bytes);
+        self.budget.note_held(self.buffer_bytes);
         self.memory.resize(self.buffer_bytes)?;
         self.partitioner.set_buffer_bytes(most_bytes);
         let keys = rows.columns().take(self.key_count);

@@ -47,7 +47,6 @@ pub(super) struct GroupTable {
     plan: Arc<TablePlan>,
     keys: KeyTable,
     states: Vec<Box<dyn States>>,
-    hashes: Vec<u64>,
     /// The group of each row that was last looked up.
     groups: Vec<u32>,
 }
@@ -58,7 +57,6 @@ impl GroupTable {
             plan: plan.clone(),
             keys: KeyTable::new(plan.key_count()),
             states: plan.states.iter().map(|states| states.fresh()).collect(),
-            hashes: Vec::new(),
             groups: Vec::new(),
         }
     }
@@ -80,9 +78,7 @@ impl GroupTable {
 
     /// Finds or adds the group of each row. The keys are the first columns of `rows`.
     pub fn look_up(&mut self, rows: &impl Columns, hasher: &KeyHasher) {
-        let keys = rows.columns().take(self.plan.key_count());
-        hasher.hash(keys, rows.row_count(), &mut self.hashes);
-        self.keys.intern(rows, &self.hashes, &mut self.groups);
+        self.keys.intern(rows, hasher, &mut self.groups);
         let len = self.len();
         self.states.iter_mut().for_each(|states| states.resize(len));
     }
@@ -134,10 +130,14 @@ impl GroupTable {
         view
     }
 
+    pub fn keys_of(&self, groups: Range<usize>) -> Result<Rows> {
+        let keys = View::of(self.keys.keys(), 0..self.plan.key_count(), groups);
+        self.plan.keys.restore_copy(&keys).map(Rows::from)
+    }
+
     /// The keys and the results of `groups`.
     pub fn finish(&self, groups: Range<usize>) -> Result<Rows> {
-        let keys = View::of(self.keys.keys(), 0..self.plan.key_count(), groups.clone());
-        let mut rows = Rows::from(self.plan.keys.restore_copy(&keys)?);
+        let mut rows = self.keys_of(groups.clone())?;
         for states in &self.states {
             rows.columns.push(states.finish(groups.clone())?);
         }

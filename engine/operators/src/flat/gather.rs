@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow::buffer::MutableBuffer;
 use spillring::Pool;
 
-use super::page::{ColumnSlot, Draft, Shape};
+use super::page::{ColumnSlot, PageBuilder, Shape};
 use super::table::ColumnBuffer;
 use super::{Column, Columns, StoredPage, Table, warm};
 use crate::Result;
@@ -195,26 +195,26 @@ impl<'a> Gather<'a> {
     /// It goes column by column, because one column of the sources may fit a cache that all of them
     /// overflow.
     pub fn to_pages(&self, pool: &Pool, parts: &[Positions]) -> Result<Vec<StoredPage>> {
-        let draft = |rows: &Positions| {
+        let builder = |rows: &Positions| {
             let shapes: Vec<_> = self
                 .lookups
                 .iter()
                 .map(|lookup| lookup.shape(*rows))
                 .collect();
-            Draft::new(pool, rows.len(), &shapes)
+            PageBuilder::new(pool, rows.len(), &shapes)
         };
-        let mut drafts = parts.iter().map(draft).collect::<Result<Vec<_>>>()?;
+        let mut builders = parts.iter().map(builder).collect::<Result<Vec<_>>>()?;
         let gathered_rows: usize = parts.iter().map(Positions::len).sum();
         let is_dense = gathered_rows * 4 >= self.row_counts.iter().sum();
         for (index, lookup) in self.lookups.iter().enumerate() {
             if is_dense {
                 lookup.bytes.iter().for_each(|bytes| warm(bytes));
             }
-            for (draft, rows) in drafts.iter_mut().zip(parts) {
-                lookup.gather(*rows, draft.slot(index));
+            for (builder, rows) in builders.iter_mut().zip(parts) {
+                lookup.gather(*rows, builder.slot(index));
             }
         }
-        Ok(drafts.into_iter().map(Draft::finish).collect())
+        Ok(builders.into_iter().map(PageBuilder::finish).collect())
     }
 
     /// Gathers only the first `column_count` columns.

@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::codec::{Codec, FlatBatch};
-use super::weight::flat_bytes;
+use super::size::flat_bytes;
 use super::{Columns, Table};
 use crate::key::holds_floats;
 use crate::{Error, Result, SortKey, canonical};

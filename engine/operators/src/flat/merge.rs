@@ -2,7 +2,7 @@
 
 use spillring::Pool;
 
-use super::page::{Draft, Shape};
+use super::page::{PageBuilder, Shape};
 use super::{Columns, Page, StoredPage};
 use crate::Result;
 
@@ -14,13 +14,14 @@ impl StoredPage {
         }
         pages.iter().for_each(|page| page.block.prefetch());
         let shapes = merged_shapes(column_count, &pages)?;
-        let mut draft = Draft::new(pool, pages.iter().map(|page| page.rows).sum(), &shapes)?;
+        let mut builder =
+            PageBuilder::new(pool, pages.iter().map(|page| page.rows).sum(), &shapes)?;
         let (mut first_row, mut ends) = (0, vec![0; column_count]);
         for page in pages {
             let guard = page.block.pin_blocking()?;
             let source = Page::new(&guard);
             for (index, column) in source.columns().enumerate() {
-                let (slot, start) = (draft.slot(index), ends[index]);
+                let (slot, start) = (builder.slot(index), ends[index]);
                 let offsets = slot.offsets.iter_mut().skip(first_row);
                 for (offset, row) in offsets.zip(0..=page.rows) {
                     *offset = (start + column.span(0..row).len()) as u32;
@@ -38,7 +39,7 @@ impl StoredPage {
             }
             first_row += page.rows;
         }
-        Ok(draft.finish())
+        Ok(builder.finish())
     }
 }
 

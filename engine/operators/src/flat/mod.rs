@@ -14,8 +14,8 @@ mod gather;
 mod layout;
 mod merge;
 mod page;
+mod size;
 mod table;
-mod weight;
 mod writer;
 
 pub(crate) use codec::FlatBatch;
@@ -23,6 +23,6 @@ pub(crate) use column::{Column, Columns, Extents, View, warm};
 pub(crate) use gather::{Gather, Lookup, Positions};
 pub(crate) use layout::Layout;
 pub(crate) use page::{PAGE_ROWS, Page, StoredPage};
+pub(crate) use size::flat_bytes;
 pub(crate) use table::Table;
-pub(crate) use weight::flat_bytes;
 pub(crate) use writer::PageWriter;

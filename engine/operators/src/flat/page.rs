@@ -74,9 +74,9 @@ impl StoredPage {
             value_bytes: ranges().map(|rows| column.span(rows).len()).sum(),
         };
         let shapes: Vec<_> = source.columns().map(shape).collect();
-        let mut draft = Draft::new(pool, ranges().map(|rows| rows.len()).sum(), &shapes)?;
+        let mut builder = PageBuilder::new(pool, ranges().map(|rows| rows.len()).sum(), &shapes)?;
         for (index, column) in source.columns().enumerate() {
-            let slot = draft.slot(index);
+            let slot = builder.slot(index);
             let (mut row, mut byte) = (0, 0);
             for rows in ranges() {
                 let span = column.span(rows.clone());
@@ -93,17 +93,17 @@ impl StoredPage {
                 (row, byte) = (row + rows.len(), byte + span.len());
             }
         }
-        Ok(draft.finish())
+        Ok(builder.finish())
     }
 }
 
 /// A page that is laid out and pinned, and whose columns are yet to be written.
-pub(super) struct Draft {
+pub(super) struct PageBuilder {
     page: WriteGuard,
     rows: usize,
 }
 
-impl Draft {
+impl PageBuilder {
     pub fn new(pool: &Pool, rows: usize, shapes: &[Shape]) -> Result<Self> {
         let header_bytes = COUNTS_BYTES + shapes.len() * size_of::<Section>();
         let mut end = header_bytes;

@@ -5,6 +5,7 @@
 //! a partition, and the low 32 a slot and its tag. A partition that must be split again is hashed
 //! with a new seed, so the depth of splitting has no limit.
 
+mod direct;
 mod keys;
 mod memory;
 mod partition;

@@ -3,8 +3,11 @@
 //! A batch is looked up in stages. Each row first finds a slot by its tag alone. Then the keys are
 //! compared a column at a time, and the rare rows whose tag matched by chance probe again.
 
-use super::mark_unequal;
-use crate::flat::{Columns, Table};
+use std::mem::take;
+
+use super::direct::DirectIndex;
+use super::{KeyHasher, mark_unequal};
+use crate::flat::{Columns, Table, View};
 
 /// A table with more slots than this does not stay in a core's own cache.
 const CACHED_SLOTS: usize = 64 << 10;
@@ -14,6 +17,8 @@ pub(crate) struct KeyTable {
     /// one. At most half are in use.
     slots: Vec<u64>,
     keys: Table,
+    direct: DirectIndex,
+    hashes: Vec<u64>,
     new_rows: Vec<u32>,
     equal: Vec<bool>,
 }
@@ -26,6 +31,8 @@ impl KeyTable {
         Self {
             slots: Vec::new(),
             keys: Table::new(column_count),
+            direct: DirectIndex::default(),
+            hashes: Vec::new(),
             new_rows: Vec::new(),
             equal: Vec::new(),
         }
@@ -41,18 +48,38 @@ impl KeyTable {
     }
 
     pub fn size_bytes(&self) -> usize {
-        self.keys.total_bytes() + size_of_val(self.slots.as_slice())
+        self.keys.total_bytes() + size_of_val(self.slots.as_slice()) + self.direct.size_bytes()
     }
 
     /// Forgets the keys and keeps their memory.
     pub fn clear(&mut self) {
         self.slots.fill(0);
         self.keys.clear();
+        self.direct.clear();
     }
 
     /// Replaces `numbers` with the number of each row's key, adding those that are new. The keys
-    /// are the first columns of `source`.
-    pub fn intern(&mut self, source: &impl Columns, hashes: &[u64], numbers: &mut Vec<u32>) {
+    /// are the first columns of `source`. `hasher` must be the same until the table is cleared.
+    pub fn intern(&mut self, source: &impl Columns, hasher: &KeyHasher, numbers: &mut Vec<u32>) {
+        let keys = View::of(source, 0..self.keys.column_count(), 0..source.row_count());
+        let (mut direct, mut hashes) = (take(&mut self.direct), take(&mut self.hashes));
+        if direct.encode(&keys) {
+            direct.look_up(numbers, |rows| {
+                let (mut missing, mut numbers) = (Table::new(keys.column_count()), Vec::new());
+                missing.append_selected(&keys, rows);
+                hasher.hash(missing.columns(), rows.len(), &mut hashes);
+                self.intern_hashed(&missing, &hashes, &mut numbers);
+                numbers
+            });
+        } else {
+            hasher.hash(keys.columns(), keys.rows, &mut hashes);
+            self.intern_hashed(&keys, &hashes, numbers);
+        }
+        (self.direct, self.hashes) = (direct, hashes);
+    }
+
+    /// [`intern`](Self::intern) for a caller that has the hashes.
+    pub fn intern_hashed(&mut self, source: &impl Columns, hashes: &[u64], numbers: &mut Vec<u32>) {
         numbers.clear();
         numbers.resize(hashes.len(), 0);
         if self.keys.column_count() == 0 {
@@ -174,7 +201,7 @@ fn number_of(slot: u64) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::flat::{Column, Extents, View};
+    use crate::flat::{Column, Extents};
 
     #[test]
     fn keys_whose_hashes_collide_stay_apart() {
@@ -189,8 +216,49 @@ mod tests {
         };
         let (mut table, mut numbers) = (KeyTable::new(1), Vec::new());
         for _ in 0..2 {
-            table.intern(&keys, &[7; 6], &mut numbers);
+            table.intern_hashed(&keys, &[7; 6], &mut numbers);
             assert_eq!(numbers, [0, 1, 2, 0, 2, 1]);
+        }
+    }
+
+    #[test]
+    fn a_key_keeps_its_number_while_the_range_of_keys_changes() {
+        for seed in 0..20 {
+            println!("seed {seed}");
+            let (mut rng, hasher) = (fastrand::Rng::with_seed(seed), KeyHasher::random());
+            let (mut table, mut numbers) = (KeyTable::new(2), Vec::new());
+            let mut model = std::collections::HashMap::new();
+            let mut least = rng.choice([-3, i64::MIN, i64::MAX - 5]).unwrap();
+            for _ in 0..60 {
+                least = least.wrapping_add(rng.choice([0, 0, 0, 0, 3, -40]).unwrap());
+                let wide = Vec::from_iter((0..300).map(|_| least.wrapping_add(rng.i64(0..6))));
+                let valid = Vec::from_iter((0..300).map(|_| rng.u8(..5)));
+                let width = rng.choice([1, 1, 1, 1, 1, 2]).unwrap();
+                let mut text = vec![0; 300 * width];
+                text.iter_mut()
+                    .step_by(width)
+                    .for_each(|at| *at = rng.u8(..3));
+                let column = |valid, width, bytes| Column {
+                    valid,
+                    extents: Extents::Uniform(width),
+                    bytes,
+                };
+                let columns = vec![
+                    column(
+                        rng.bool().then_some(&valid[..]),
+                        8,
+                        bytemuck::cast_slice(&wide),
+                    ),
+                    column(None, width, &text),
+                ];
+                let keys = View { columns, rows: 300 };
+                table.intern(&keys, &hasher, &mut numbers);
+                for (row, &number) in numbers.iter().enumerate() {
+                    let key = Vec::from_iter(keys.columns().map(|key| key.get(row).map(Vec::from)));
+                    assert_eq!(*model.entry(key).or_insert(number), number);
+                }
+                assert_eq!(table.len(), model.len());
+            }
         }
     }
 }

@@ -90,7 +90,7 @@ impl Seen {
             return Ok(batch.slice(0, 0));
         }
         let known = self.table.len();
-        self.table.intern(&keys, &hashes, &mut numbers);
+        self.table.intern_hashed(&keys, &hashes, &mut numbers);
         let mut is_taken = vec![false; self.table.len() - known];
         let is_first = |&row: &u32| {
             let number = (numbers[row as usize] as usize).checked_sub(known);

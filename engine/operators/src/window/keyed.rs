@@ -28,6 +28,8 @@ pub(super) trait KeyedFold: Send {
     /// The result so far of every partition.
     fn all_results(&self) -> Result<ArrayRef>;
 
+    fn preallocate(&mut self, partitions: usize);
+
     fn state_bytes(&self) -> usize;
 
     fn heap_bytes(&self) -> usize;
@@ -113,15 +115,19 @@ impl<F: Fold> KeyedFold for States<F> {
     }
 
     fn results(&self, partitions: &[usize]) -> Result<ArrayRef> {
-        let states: Vec<_> = partitions
-            .iter()
-            .map(|&partition| self.states[partition])
-            .collect();
-        self.fold.finish(&states)
+        let state = |&partition: &usize| self.states.get(partition).copied().unwrap_or(F::EMPTY);
+        self.fold
+            .finish(&Vec::from_iter(partitions.iter().map(state)))
     }
 
     fn all_results(&self) -> Result<ArrayRef> {
         self.fold.finish(&self.states)
+    }
+
+    fn preallocate(&mut self, partitions: usize) {
+        let missing = partitions.saturating_sub(self.states.len());
+        // Where the address space is refused, the states grow as they are needed.
+        let _ = self.states.try_reserve_exact(missing);
     }
 
     fn state_bytes(&self) -> usize {

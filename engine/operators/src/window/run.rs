@@ -117,7 +117,7 @@ enum Evaluation {
 
 struct Run {
     evaluation: Evaluation,
-    intake: Intake,
+    checked: CheckedInput,
     output: SchemaRef,
     /// Results whose rows have yet to leave.
     ready: ResultColumns,
@@ -136,7 +136,7 @@ impl Run {
             page_bytes: plan.page_bytes,
         };
         let kept = plan.input.project(&plan.kept_columns)?;
-        let mut intake = Intake {
+        let mut checked = CheckedInput {
             schema: plan.input.clone(),
             kept_columns: plan.kept_columns.clone(),
             payload: (!kept.fields().is_empty())
@@ -154,11 +154,11 @@ impl Run {
         let evaluation = match Parallel::new(plan, pool) {
             None => serial(VecDeque::new())?,
             Some(mut parallel) => {
-                intake
+                checked
                     .payload
                     .iter_mut()
                     .for_each(|payload| payload.allow_lag(parallel.lag_bytes()));
-                match parallel.start(&mut || intake.next(input))? {
+                match parallel.start(&mut || checked.next(input))? {
                     Some(all) => serial(all.into_iter().map(Some).chain([None]).collect())?,
                     None => Evaluation::Parallel(Box::new(parallel)),
                 }
@@ -166,7 +166,7 @@ impl Run {
         };
         Ok(Self {
             evaluation,
-            intake,
+            checked,
             output: plan.schema(),
             ready: ResultColumns {
                 columns: Vec::new(),
@@ -188,14 +188,14 @@ impl Run {
 
     fn next_results(&mut self, input: Batches) -> Result<Option<ResultColumns>> {
         match &mut self.evaluation {
-            Evaluation::Parallel(parallel) => parallel.next(&mut || self.intake.next(input)),
+            Evaluation::Parallel(parallel) => parallel.next(&mut || self.checked.next(input)),
             Evaluation::Serial(serial, read) => loop {
                 match serial.advance()? {
                     Progress::Results(results) => return Ok(Some(results)),
                     Progress::Finished => return Ok(None),
                     Progress::NeedsInput => serial.feed(
                         read.pop_front()
-                            .map_or_else(|| self.intake.next(input), Ok)?,
+                            .map_or_else(|| self.checked.next(input), Ok)?,
                     )?,
                 }
             },
@@ -208,7 +208,7 @@ impl Run {
             Vec::with_capacity(self.output.fields().len()),
             self.ready.rows,
         );
-        if let Some(payload) = &mut self.intake.payload {
+        if let Some(payload) = &mut self.checked.payload {
             let kept = payload.read(self.departed..self.departed + rows as u64)?;
             rows = kept.num_rows();
             payload.release_before(self.departed + rows as u64);
@@ -232,7 +232,7 @@ impl Run {
 }
 
 /// Checks the input, and keeps the columns that pass through.
-struct Intake {
+struct CheckedInput {
     schema: SchemaRef,
     kept_columns: Vec<usize>,
     /// The kept columns of the rows that have yet to leave, if any columns are kept.
@@ -241,7 +241,7 @@ struct Intake {
     rows: u64,
 }
 
-impl Intake {
+impl CheckedInput {
     fn next(&mut self, input: Batches) -> Result<Option<RecordBatch>> {
         let Some(batch) = input.next().transpose()? else {
             return match self

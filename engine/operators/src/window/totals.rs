@@ -41,6 +41,22 @@ impl Totals {
         self.0.iter().map(|fold| fold.heap_bytes()).sum()
     }
 
+    /// The memory that one partition's states take.
+    pub fn partition_bytes(&self) -> usize {
+        self.0.iter().map(|fold| fold.state_bytes()).sum()
+    }
+
+    /// Allocates room for this many partitions, so that states are not copied while they grow to
+    /// that number. The room becomes resident only as it is used.
+    pub fn preallocate(&mut self, partitions: usize) {
+        (self.0.iter_mut()).for_each(|fold| fold.preallocate(partitions));
+    }
+
+    /// For each call, its result so far in each of `partitions`.
+    pub fn results(&self, partitions: &[usize]) -> Result<Vec<ArrayRef>> {
+        self.0.iter().map(|fold| fold.results(partitions)).collect()
+    }
+
     /// For each call, its result in each partition.
     pub fn finish(self) -> Result<Vec<ArrayRef>> {
         self.0.into_iter().map(|fold| fold.all_results()).collect()

@@ -110,9 +110,16 @@ fn any_mix_of_calls_is_right_at_any_limit_and_thread_count() {
 #[test]
 fn each_grouping_set_has_its_groups_even_of_no_rows() {
     let sets = [vec![0, 1], vec![1], vec![], vec![1]];
-    for rows in [0, 3000] {
-        let table = table(&mut Rng::with_seed(1), [&DataType::Utf8; 2], rows, 30);
-        let calls = [0, 2, 10, 14, 17];
+    // The last calls have states of their own, so those of the finest set are merged into the others.
+    let (mixed, mergeable) = ([0, 2, 10, 14, 17], [0, 3, 6, 7, 9]);
+    for (rows, spread, calls) in [
+        (0, 30, mixed),
+        (3000, 30, mixed),
+        (0, 30, mergeable),
+        (3000, 30, mergeable),
+        (20_000, 1 << 30, mergeable),
+    ] {
+        let table = table(&mut Rng::with_seed(1), [&DataType::Utf8; 2], rows, spread);
         let expected = sets.iter().zip(0..).map(|(set, number)| {
             let mut columns = case(&table, set, &calls).1;
             let len = columns[0].len();

@@ -17,7 +17,6 @@ pub(in crate::aggregate) struct Chunker {
     store: RowStore,
     hasher: KeyHasher,
     keys: KeyTable,
-    hashes: Vec<u64>,
     groups: Vec<u32>,
 }
 
@@ -28,7 +27,6 @@ impl Chunker {
             store: RowStore::new(budget, radix, key_count, key_count + 1),
             hasher: KeyHasher::random(),
             keys: KeyTable::new(key_count),
-            hashes: Vec::new(),
             groups: Vec::new(),
         }
     }
@@ -49,9 +47,8 @@ impl Chunker {
 
     fn push_piece(&mut self, keys: &impl Columns, values: Column) -> Result<()> {
         let rows = keys.row_count();
-        self.hasher.hash(keys.columns(), rows, &mut self.hashes);
         self.keys.clear();
-        self.keys.intern(keys, &self.hashes, &mut self.groups);
+        self.keys.intern(keys, &self.hasher, &mut self.groups);
         if self.keys.len() * 2 > rows {
             let columns = keys.columns().chain([values]).collect();
             return self.store.push(&View { columns, rows });

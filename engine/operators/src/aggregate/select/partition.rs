@@ -33,25 +33,25 @@ pub(super) fn select<K: Ordinal>(
         hasher: KeyHasher::random(),
         keys: KeyTable::new(plan.keys.column_count()),
     };
-    let Some(census) = groups.count::<K>(room_bytes)? else {
+    let Some(counted) = groups.count::<K>(room_bytes)? else {
         drop(memory);
         return groups.split(None);
     };
 
-    let total: u64 = census.counts.iter().sum();
+    let total: u64 = counted.counts.iter().sum();
     let free_values = room_bytes.saturating_sub(groups.size_bytes()) / size_of::<K>();
     if total as usize <= free_values {
         return groups
-            .select_all::<K>(census.counts, emit)
+            .select_all::<K>(counted.counts, emit)
             .map(|()| Vec::new());
     }
-    let counts = census.counts.iter().copied().enumerate();
+    let counts = counted.counts.iter().copied().enumerate();
     let (largest, count) = counts.max_by_key(|&(_, count)| count).unwrap_or_default();
     if count * 2 <= total {
         drop(memory);
         return groups.split(None);
     }
-    let sample = census.sample.into_iter();
+    let sample = counted.sample.into_iter();
     let sample = sample.filter_map(|(group, value)| (group as usize == largest).then_some(value));
     groups.select_one(largest, count, sample.collect(), free_values, emit)?;
     drop(memory);
@@ -62,7 +62,7 @@ pub(super) fn select<K: Ordinal>(
 }
 
 /// What the first reading of a partition finds.
-struct Census<K> {
+struct GroupCounts<K> {
     /// The number of values in each group.
     counts: Vec<u64>,
     /// Evenly spaced values, each with its group.
@@ -89,13 +89,11 @@ impl Groups<'_> {
         limit_bytes: usize,
         mut visit: impl FnMut(&Page, &[u32]) -> Result<()>,
     ) -> Result<bool> {
-        let (mut hashes, mut groups) = (Vec::new(), Vec::new());
+        let mut groups = Vec::new();
         for stored in self.chunks.pages(self.budget.read_ahead_bytes()) {
             let pinned = stored.block.pin_blocking()?;
             let page = Page::new(&pinned);
-            let keys = page.columns().take(self.plan.keys.column_count());
-            self.hasher.hash(keys, stored.rows, &mut hashes);
-            self.keys.intern(&page, &hashes, &mut groups);
+            self.keys.intern(&page, &self.hasher, &mut groups);
             if self.keys.len() > 1 && self.size_bytes() > limit_bytes {
                 return Ok(false);
             }
@@ -118,7 +116,7 @@ impl Groups<'_> {
     }
 
     /// `None` if the keys alone take more than `limit_bytes`.
-    fn count<K: Ordinal>(&mut self, limit_bytes: usize) -> Result<Option<Census<K>>> {
+    fn count<K: Ordinal>(&mut self, limit_bytes: usize) -> Result<Option<GroupCounts<K>>> {
         let (mut counts, mut sample) = (Vec::new(), Vec::new());
         let wanted = SAMPLE_VALUES.min(limit_bytes / 16 / size_of::<K>()).max(1);
         let stride = (self.chunks.bytes / wanted).next_multiple_of(size_of::<K>());
@@ -134,7 +132,7 @@ impl Groups<'_> {
             }
             next -= chunk.len();
         })?;
-        Ok(fits.then_some(Census { counts, sample }))
+        Ok(fits.then_some(GroupCounts { counts, sample }))
     }
 
     /// Lays each group's values side by side, and selects in place.

@@ -153,11 +153,9 @@ impl Grouper {
             KeyHasher::random(),
             KeyTable::new(self.splitter.keys(&pages[0]).column_count()),
         );
-        let (mut hashes, mut numbers, mut keys) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut numbers, mut keys) = (Vec::new(), Vec::new());
         for page in pages {
-            let page = self.splitter.keys(page);
-            hasher.hash(page.columns(), page.rows, &mut hashes);
-            table.intern(&page, &hashes, &mut numbers);
+            table.intern(&self.splitter.keys(page), &hasher, &mut numbers);
             keys.extend_from_slice(&numbers);
         }
         let mut starts = vec![0_u32; table.len() + 1];

@@ -81,7 +81,7 @@ impl Numbering {
         let (mut numbers, mut piece) = (Vec::with_capacity(batch.num_rows()), Vec::new());
         if batch.num_rows() > 0 {
             self.keys.flatten(&batch, &mut |keys| {
-                self.table.intern(keys, &hash(keys), &mut piece);
+                self.table.intern(keys, &self.hasher, &mut piece);
                 numbers.extend_from_slice(&piece);
                 Ok(())
             })?;

@@ -1,4 +1,4 @@
-//! What an Arrow array weighs once it is flat.
+//! How many bytes an Arrow array takes as a flat column.
 //!
 //! Arrow's own figure counts whole buffers. That is too much for a slice, and far too little for
 //! views and dictionaries, whose rows may all share one long value.
