@@ -52,13 +52,13 @@ pub(super) enum Reader {
 
 /// What must be said about a column. It waits for a query that uses the column.
 #[derive(Debug)]
-pub(super) enum Remark {
+pub(super) enum ColumnWarning {
     Note(String, Once),
     /// The column cannot be read without a flag.
     Refusal(String),
 }
 
-impl Remark {
+impl ColumnWarning {
     pub(super) fn note(text: String) -> Self {
         Self::Note(text, Once::new())
     }

@@ -12,7 +12,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::file::InputFile;
 use super::hive;
 use super::options::plain_name;
-use super::reader::{Reader, Remark};
+use super::reader::{ColumnWarning, Reader};
 use super::scan::{FileScanExec, Origin, Scan};
 use crate::{Error, Result, terminal};
 
@@ -27,7 +27,7 @@ pub(super) struct FileTable {
     /// One for each column of `schema`.
     origins: Vec<Origin>,
     /// Each with the index of its column in `stored`.
-    remarks: Vec<(usize, Remark)>,
+    warnings: Vec<(usize, ColumnWarning)>,
     /// The rows, and the bytes that they take beside 8 for each column.
     size: Option<(usize, usize)>,
 }
@@ -42,15 +42,19 @@ impl FileTable {
             schema: stored.clone(),
             origins: (0..stored.fields().len()).map(Origin::Stored).collect(),
             stored,
-            remarks: Vec::new(),
+            warnings: Vec::new(),
             size: None,
         }
     }
 
     /// Adds what was learnt by reading the files through.
-    pub(super) fn with_findings(self, remarks: Vec<(usize, Remark)>, size: (usize, usize)) -> Self {
+    pub(super) fn with_findings(
+        self,
+        warnings: Vec<(usize, ColumnWarning)>,
+        size: (usize, usize),
+    ) -> Self {
         Self {
-            remarks,
+            warnings,
             size: Some(size),
             ..self
         }
@@ -103,10 +107,10 @@ impl FileTable {
                 fields.push(Field::clone(field));
             }
         }
-        for (_, remark) in self.remarks.iter().filter(|(at, _)| columns.contains(at)) {
-            match remark {
-                Remark::Note(text, once) => once.call_once(|| terminal::note(text)),
-                Remark::Refusal(text) => return Err(Error::failed(text)),
+        for (_, warning) in self.warnings.iter().filter(|(at, _)| columns.contains(at)) {
+            match warning {
+                ColumnWarning::Note(text, once) => once.call_once(|| terminal::note(text)),
+                ColumnWarning::Refusal(text) => return Err(Error::failed(text)),
             }
         }
         let part = |all: usize| all.div_ceil(self.files.len()) * files.len();

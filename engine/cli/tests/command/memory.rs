@@ -71,6 +71,21 @@ fn large_strings_pass_through_every_reader_and_writer() {
 }
 
 #[test]
+fn an_external_table_of_many_wide_files_is_planned_within_the_bound() {
+    let names: Vec<_> = (0..100).map(|column| format!("c{column}")).collect();
+    let text = format!("{}\n{}\n", names.join(","), ["1"; 100].join(","));
+    let sandbox = Sandbox::with("t/0.csv", &text);
+    (1..1500).for_each(|file| sandbox.write(&format!("t/{file}.csv"), &text));
+    let columns = names.join(" int, ");
+    let sql = format!(
+        "create external table t ({columns} int) stored as csv location 't/';
+        copy (select sum(c7) n from t) to 'n.csv'"
+    );
+    run_within_bound(&sandbox, "", &sql);
+    assert_eq!(sandbox.read("n.csv"), "n\n1500\n");
+}
+
+#[test]
 fn a_thousand_columns_become_parquet() {
     let line = |prefix: &str| {
         (0..1000)

@@ -20,7 +20,7 @@ use spillring::{Pool, Reservation, Runtime, Share};
 use tokio::sync::{OnceCell, watch};
 
 use super::job::Running;
-use super::lease::{Admitted, Assignment, Leases, Runs, Seat, runtime_of};
+use super::lease::{Admitted, Assignment, Leases, PoolKey, Runs, runtime_of};
 use super::shared::{Rendezvous, SharedStates};
 use super::{AggregateExec, Expression, JoinExec, Plan, schedule, to_host};
 use crate::host;
@@ -55,11 +55,11 @@ pub(crate) fn minimum_bytes(plan: &Plan, runtime: &Runtime) -> usize {
 
 /// Adds a share whose minimum is cut to what is left, so that it never gets a query refused. What
 /// its owner uses beyond that is a debt. The minimum that a refusal names is therefore enough.
-fn add_optional(assignment: &mut Assignment, share: Share, runtime: &Runtime) -> Seat {
+fn add_optional(assignment: &mut Assignment, share: Share, runtime: &Runtime) -> PoolKey {
     let left_bytes = (runtime.admissible_bytes()).saturating_sub(assignment.minimum_bytes());
-    let (seat, minimum_bytes) = (Seat::new(), share.minimum_bytes().min(left_bytes));
-    assignment.add((seat, share.at_least(minimum_bytes)), Runs::Once);
-    seat
+    let (pool_key, minimum_bytes) = (PoolKey::new(), share.minimum_bytes().min(left_bytes));
+    assignment.add((pool_key, share.at_least(minimum_bytes)), Runs::Once);
+    pool_key
 }
 
 /// One run of a query. Dropping it, after its last stream, stops whatever still works for it.
@@ -98,23 +98,22 @@ async fn admit(plan: &Plan, context: &TaskContext) -> Result<Admission> {
     let mut assignment = schedule::assign(plan);
     let joins = JoinExec::demands_in(plan);
     let join_share = joins.share(runtime.limit_bytes());
-    let join_seat = join_share.map(|share| add_optional(&mut assignment, share, &runtime));
+    let join_key = join_share.map(|share| add_optional(&mut assignment, share, &runtime));
     let optional = host::shares(plan, &runtime);
-    let seats = optional.map(|share| add_optional(&mut assignment, share, &runtime));
-    let thread_seat =
-        thread_share(plan).map(|share| add_optional(&mut assignment, share, &runtime));
+    let pool_keys = optional.map(|share| add_optional(&mut assignment, share, &runtime));
+    let thread_key = thread_share(plan).map(|share| add_optional(&mut assignment, share, &runtime));
     let mut leases = Leases::admit(&runtime, assignment).await?;
-    let threads = match thread_seat.map(|seat| leases.release(seat)) {
+    let threads = match thread_key.map(|pool_key| leases.release(pool_key)) {
         Some(pool) => Some(pool.reserve(pool.minimum_bytes()).await),
         None => None,
     };
     let threads = threads.transpose().map_err(|error| to_host(error.into()))?;
-    let pools = seats.map(|seat| leases.release(seat));
+    let pools = pool_keys.map(|pool_key| leases.release(pool_key));
     let context = host::enter(context, plan, &runtime, pools)?;
     let pools = leases.downgrade();
     let mut config = context.session_config().clone();
-    if let Some(seat) = join_seat {
-        config.set_extension(Arc::new(joins.admitted(leases.hand_over(seat))));
+    if let Some(pool_key) = join_key {
+        config.set_extension(Arc::new(joins.admitted(leases.hand_over(pool_key))));
     }
     let config = config.with_extension(Arc::new(Admitted(Mutex::new(leases))));
     let config = config.with_extension(Arc::new(SharedStates::default()));

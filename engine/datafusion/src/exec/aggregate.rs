@@ -24,7 +24,7 @@ use super::lease::Lease;
 use super::meter::Meter;
 use super::operands::Evaluator;
 use super::output::{columns_of, deliver};
-use super::shared::SharedSeat;
+use super::shared::SharedPoolKey;
 use super::{Expression, Plan, is_ordered_by_bits, to_host};
 
 /// Aggregates all partitions of its input, which need no distribution and no order.
@@ -37,7 +37,7 @@ pub(crate) struct AggregateExec {
     operator: Aggregation,
     operands: Evaluator,
     threads: usize,
-    seat: SharedSeat,
+    pool_key: SharedPoolKey,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -52,7 +52,7 @@ impl AggregateExec {
         let (operator, operands) = grouping.lower(input.schema())?;
         Ok(Self {
             properties: properties(&input, &grouping, &estimator, threads)?,
-            seat: SharedSeat::new(operator.share()),
+            pool_key: SharedPoolKey::new(operator.share()),
             operator: operator.with_threads(threads),
             metrics: ExecutionPlanMetricsSet::new(),
             grouping: Arc::new(grouping),
@@ -91,12 +91,12 @@ impl AggregateExec {
         let mut inputs: Vec<_> = inputs.map(|input| self.operands.over(input)).collect();
         let meter = |lease: &Lease| Meter::new(&lease.pool, &self.metrics, partition);
         if self.streams() {
-            let state = job.share(&self.seat, partition, partitions, |lease| {
+            let state = job.share(&self.pool_key, partition, partitions, |lease| {
                 Ok((Pool::clone(&lease.pool), meter(lease)))
             })?;
             return Ok(state.hold(self.operator.stream(&state.0, inputs.swap_remove(0))));
         }
-        let state = job.share(&self.seat, partition, partitions, |lease| {
+        let state = job.share(&self.pool_key, partition, partitions, |lease| {
             let (inputs, meter) = (awaiting_first(inputs, lease), meter(lease));
             let groups = self.operator.run(&lease.pool, inputs).map_err(to_host)?;
             Ok((groups, meter))
@@ -147,8 +147,8 @@ impl Stage for AggregateExec {
         }
     }
 
-    fn shared_seat(&self) -> Option<&SharedSeat> {
-        Some(&self.seat)
+    fn shared_pool_key(&self) -> Option<&SharedPoolKey> {
+        Some(&self.pool_key)
     }
 
     fn open(&self, job: &Job, partition: usize, columns: &[usize]) -> Result<Rows> {

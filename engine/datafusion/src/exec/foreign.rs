@@ -45,7 +45,7 @@ impl Aggregate for Foreign {
 
     fn accumulator(&self) -> Result<Box<dyn window::Accumulator>> {
         let accumulator = self.aggregate.create_accumulator().map_err(from_host)?;
-        Ok(Box::new(Lent(accumulator)))
+        Ok(Box::new(HostAccumulator(accumulator)))
     }
 
     fn can_merge(&self) -> bool {
@@ -53,9 +53,9 @@ impl Aggregate for Foreign {
     }
 }
 
-struct Lent(Box<dyn Accumulator>);
+struct HostAccumulator(Box<dyn Accumulator>);
 
-impl window::Accumulator for Lent {
+impl window::Accumulator for HostAccumulator {
     fn update(&mut self, arguments: &[ArrayRef]) -> Result<()> {
         self.0.update_batch(arguments).map_err(from_host)
     }

@@ -28,11 +28,11 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use spillring::Pool;
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use super::convert::{Batches, derive_context};
-use super::lease::{Demand, Lease, Leases, Seat};
-use super::shared::{Shared, SharedSeat, SharedStates};
+use super::lease::{Demand, Lease, Leases, PoolKey};
+use super::shared::{Shared, SharedPoolKey, SharedStates};
 use super::{
     AggregateExec, JoinExec, Plan, RecursiveExec, SortExec, TotalsExec, UnionExec, WindowExec,
     from_host, to_host,
@@ -84,7 +84,7 @@ pub(super) trait Stage: Send + Sync {
     }
 
     /// The memory that all of its partitions use together, through [`Job::share`].
-    fn shared_seat(&self) -> Option<&SharedSeat> {
+    fn shared_pool_key(&self) -> Option<&SharedPoolKey> {
         None
     }
 
@@ -159,17 +159,17 @@ impl Job {
         &self.context
     }
 
-    pub(super) fn pool(&self, seat: Seat) -> &Pool {
-        &self.lease(seat).pool
+    pub(super) fn pool(&self, pool_key: PoolKey) -> &Pool {
+        &self.lease(pool_key).pool
     }
 
-    pub(super) fn lease(&self, seat: Seat) -> &Lease {
-        self.leases.get(seat)
+    pub(super) fn lease(&self, pool_key: PoolKey) -> &Lease {
+        self.leases.get(pool_key)
     }
 
     /// A job for one of several executions of `plan`, whose shared states must not mix.
     pub(super) fn apart(&self, plan: &Plan) -> Self {
-        let shares = |plan: &Plan| Ok(as_stage(plan).and_then(Stage::shared_seat).is_some());
+        let shares = |plan: &Plan| Ok(as_stage(plan).and_then(Stage::shared_pool_key).is_some());
         let mut job = self.clone();
         if plan.exists(shares).unwrap_or(true) {
             let config = self.context.session_config().clone();
@@ -189,8 +189,10 @@ impl Job {
             .context
             .session_config()
             .get_extension::<SharedStates>();
-        if let Some((states, seat)) = states.zip(as_stage(plan).and_then(Stage::shared_seat)) {
-            states.forget(seat);
+        if let Some((states, pool_key)) =
+            states.zip(as_stage(plan).and_then(Stage::shared_pool_key))
+        {
+            states.forget(pool_key);
         }
         plan.children()
             .into_iter()
@@ -201,12 +203,12 @@ impl Job {
     /// the others wait for that call, so no partition ever waits for another to be polled.
     pub(super) fn share<T: Send + Sync + 'static>(
         &self,
-        seat: &SharedSeat,
+        pool_key: &SharedPoolKey,
         partition: usize,
         partitions: usize,
         start: impl FnOnce(&Lease) -> Result<T>,
     ) -> Result<Arc<Shared<T>>> {
-        seat.state(&self.context, partition, partitions, start)
+        pool_key.state(&self.context, partition, partitions, start)
     }
 
     /// [`pull`](Self::pull) for every partition of `plan`, on behalf of a shared state: the batches
@@ -346,6 +348,7 @@ fn spawn(
     let output = Consumer {
         receiver,
         leases: job.leases.clone(),
+        pause: None,
         _alive: alive,
     };
     let thread = std::thread::Builder::new().name("spillring-job".into());
@@ -358,8 +361,12 @@ fn spawn(
         }
     })?;
     let batches = stream::try_unfold(output, |mut output| async {
-        let batch = output.receiver.recv().await.transpose()?;
-        Ok(batch.map(|batch| (batch, output)))
+        output.pause = None;
+        let Some(Delivery { batch, pause }) = output.receiver.recv().await.transpose()? else {
+            return Ok(None);
+        };
+        output.pause = pause;
+        Ok(Some((batch, output)))
     });
     Ok(batches.boxed())
 }
@@ -369,14 +376,21 @@ fn feed(
     job: Job,
     partition: usize,
     columns: &[usize],
-    sender: &mpsc::Sender<Result<RecordBatch>>,
+    sender: &mpsc::Sender<Result<Delivery>>,
 ) -> Result<()> {
     for batch in stage.open(&job, partition, columns)?.batches {
         let batch = batch.map_err(to_host)?;
-        make_room_for_copies(&batch, &job.context);
-        if sender.blocking_send(Ok(batch)).is_err() {
+        let batch_bytes = value_bytes_of(&batch);
+        let large = (batch_bytes > LARGE_BATCH_BYTES).then(|| {
+            make_room_for_copies(batch_bytes, &job.context);
+            oneshot::channel()
+        });
+        let (pause, resumed) = large.unzip();
+        if sender.blocking_send(Ok(Delivery { batch, pause })).is_err() {
             break;
         }
+        // The wait ends when the consumer drops the other end.
+        let _ = resumed.map(oneshot::Receiver::blocking_recv);
     }
     Ok(())
 }
@@ -384,13 +398,10 @@ fn feed(
 /// A batch is large only if one of its rows is, and whoever reads it makes copies that nobody has
 /// reserved. This evicts blocks for them. It keeps no reservation, since the operator may need that
 /// memory itself for the next such row.
-fn make_room_for_copies(batch: &RecordBatch, context: &TaskContext) {
-    let batch_bytes = value_bytes_of(batch);
-    if batch_bytes > LARGE_BATCH_BYTES {
-        let room = MemoryConsumer::new("large rows").register(context.memory_pool());
-        let mut copies = (1..=COPIES_IN_TRANSIT).rev();
-        copies.find(|copies| room.try_grow(copies * batch_bytes).is_ok());
-    }
+fn make_room_for_copies(batch_bytes: usize, context: &TaskContext) {
+    let room = MemoryConsumer::new("large rows").register(context.memory_pool());
+    let mut copies = (1..=COPIES_IN_TRANSIT).rev();
+    copies.find(|copies| room.try_grow(copies * batch_bytes).is_ok());
 }
 
 fn describe(panic: Box<dyn std::any::Any + Send>) -> datafusion::error::DataFusionError {
@@ -399,10 +410,20 @@ fn describe(panic: Box<dyn std::any::Any + Send>) -> datafusion::error::DataFusi
     exec_datafusion_err!("an operator panicked: {}", text.unwrap_or("no message"))
 }
 
+/// A batch on its way to the consumer.
+struct Delivery {
+    batch: RecordBatch,
+    /// A large batch pauses its job until the consumer asks for the next one. Otherwise the job
+    /// would fill the room that was made for the batch's copies.
+    pause: Option<oneshot::Sender<()>>,
+}
+
 /// The consumer's end of a job.
 struct Consumer {
-    receiver: mpsc::Receiver<Result<RecordBatch>>,
+    receiver: mpsc::Receiver<Result<Delivery>>,
     leases: Leases,
+    /// That of the last batch.
+    pause: Option<oneshot::Sender<()>>,
     _alive: watch::Sender<()>,
 }
 

@@ -13,13 +13,13 @@ use super::to_host;
 
 /// Names the memory of one partition of one operator. It survives rewrites of the plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Seat {
+pub(super) struct PoolKey {
     operator: u64,
     partition: usize,
 }
 
-impl Seat {
-    /// The seat of a new operator's first partition.
+impl PoolKey {
+    /// The key of a new operator's first partition.
     pub(super) fn new() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self {
@@ -33,7 +33,7 @@ impl Seat {
     }
 }
 
-pub(super) type Demand = (Seat, Share);
+pub(super) type Demand = (PoolKey, Share);
 
 /// How often an operator is executed in one run of its query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,18 +51,18 @@ pub(super) fn runtime_of(context: &TaskContext) -> Result<Arc<Runtime>> {
     })
 }
 
-/// Which pool each seat gets. Seats that are never in use at the same time may get the same.
+/// Which pool each key gets. Keys that are never in use at the same time may get the same.
 #[derive(Debug, Default)]
 pub(super) struct Assignment {
     pub(super) shares: Vec<Share>,
     /// Each with the index of its pool's share.
-    pub(super) seats: Vec<(Seat, usize, Runs)>,
+    pub(super) pool_keys: Vec<(PoolKey, usize, Runs)>,
 }
 
 impl Assignment {
     /// Gives a demand a pool of its own, and returns the pool's index.
-    pub(super) fn add(&mut self, (seat, share): Demand, runs: Runs) -> usize {
-        self.seats.push((seat, self.shares.len(), runs));
+    pub(super) fn add(&mut self, (pool_key, share): Demand, runs: Runs) -> usize {
+        self.pool_keys.push((pool_key, self.shares.len(), runs));
         self.shares.push(share);
         self.shares.len() - 1
     }
@@ -72,32 +72,32 @@ impl Assignment {
     }
 }
 
-/// One seat's right to a pool.
+/// One key's right to a pool.
 #[derive(Clone, Debug)]
 pub(super) struct Lease {
     pub(super) pool: Arc<Pool>,
-    /// Whether other seats use the pool before or after this one.
+    /// Whether other keys use the pool before or after this one.
     pub(super) is_shared: bool,
     runs: Runs,
 }
 
 /// Admitted pools.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Leases(HashMap<Seat, Lease>);
+pub(super) struct Leases(HashMap<PoolKey, Lease>);
 
 impl Leases {
     pub(super) async fn admit(runtime: &Runtime, assignment: Assignment) -> Result<Self> {
         let pools = runtime.admit_all(assignment.shares).await;
         let pools = pools.map_err(|error| to_host(error.into()))?;
         let mut pools: Vec<_> = pools.into_iter().map(|pool| (Arc::new(pool), 0)).collect();
-        for &(_, pool, _) in &assignment.seats {
+        for &(_, pool, _) in &assignment.pool_keys {
             pools[pool].1 += 1;
         }
-        let lease = |(seat, pool, runs): (Seat, usize, Runs)| {
-            let (pool, seats) = pools[pool].clone();
-            let is_shared = seats > 1;
+        let lease = |(pool_key, pool, runs): (PoolKey, usize, Runs)| {
+            let (pool, pool_keys) = pools[pool].clone();
+            let is_shared = pool_keys > 1;
             (
-                seat,
+                pool_key,
                 Lease {
                     pool,
                     is_shared,
@@ -105,7 +105,7 @@ impl Leases {
                 },
             )
         };
-        Ok(Self(assignment.seats.into_iter().map(lease).collect()))
+        Ok(Self(assignment.pool_keys.into_iter().map(lease).collect()))
     }
 
     /// Takes pools from the query's admission, so that they end with the operator that uses them.
@@ -113,13 +113,16 @@ impl Leases {
     pub(super) async fn take(context: &TaskContext, demands: Vec<Demand>) -> Result<Self> {
         let admitted = context.session_config().get_extension::<Admitted>();
         let (mut taken, mut missing) = (Self::default(), Assignment::default());
-        for (seat, share) in demands {
-            match admitted.as_ref().and_then(|all| all.0.lock().remove(seat)) {
-                Some(lease) => _ = taken.0.insert(seat, lease),
-                None => _ = missing.add((seat, share), Runs::Once),
+        for (pool_key, share) in demands {
+            match admitted
+                .as_ref()
+                .and_then(|all| all.0.lock().remove(pool_key))
+            {
+                Some(lease) => _ = taken.0.insert(pool_key, lease),
+                None => _ = missing.add((pool_key, share), Runs::Once),
             }
         }
-        if !missing.seats.is_empty() {
+        if !missing.pool_keys.is_empty() {
             taken
                 .0
                 .extend(Self::admit(&*runtime_of(context)?, missing).await?.0);
@@ -127,21 +130,21 @@ impl Leases {
         Ok(taken)
     }
 
-    fn remove(&mut self, seat: Seat) -> Option<Lease> {
-        match self.0.get(&seat)?.runs {
-            Runs::Repeatedly => self.0.get(&seat).cloned(),
-            Runs::Once => self.0.remove(&seat),
+    fn remove(&mut self, pool_key: PoolKey) -> Option<Lease> {
+        match self.0.get(&pool_key)?.runs {
+            Runs::Repeatedly => self.0.get(&pool_key).cloned(),
+            Runs::Once => self.0.remove(&pool_key),
         }
     }
 
     /// Gives up a pool that was admitted to run once.
-    pub(super) fn release(&mut self, seat: Seat) -> Pool {
-        Arc::unwrap_or_clone(self.hand_over(seat))
+    pub(super) fn release(&mut self, pool_key: PoolKey) -> Pool {
+        Arc::unwrap_or_clone(self.hand_over(pool_key))
     }
 
     /// Gives up a pool, which the handles from [`downgrade`](Self::downgrade) can still reach.
-    pub(super) fn hand_over(&mut self, seat: Seat) -> Arc<Pool> {
-        self.0.remove(&seat).expect("it was admitted").pool
+    pub(super) fn hand_over(&mut self, pool_key: PoolKey) -> Arc<Pool> {
+        self.0.remove(&pool_key).expect("it was admitted").pool
     }
 
     /// Handles that do not keep the pools open.
@@ -150,8 +153,8 @@ impl Leases {
         leases.map(|lease| Arc::downgrade(&lease.pool)).collect()
     }
 
-    pub(super) fn get(&self, seat: Seat) -> &Lease {
-        &self.0[&seat]
+    pub(super) fn get(&self, pool_key: PoolKey) -> &Lease {
+        &self.0[&pool_key]
     }
 
     /// Ends the waits of the pools that will not be used again.

@@ -23,7 +23,7 @@ use spillring_operators::recursion::{Duplicates, Recursion, WorkTable};
 
 use super::convert::Batches;
 use super::job::{self, Job, Rows, Stage};
-use super::lease::{Demand, Seat};
+use super::lease::{Demand, PoolKey};
 use super::meter::Meter;
 use super::output::{columns_of, deliver};
 use super::{Expression, Plan, from_host, to_host};
@@ -35,7 +35,7 @@ pub(crate) struct RecursiveExec {
     terms: [Plan; 2],
     duplicates: Duplicates,
     operator: Recursion,
-    seat: Seat,
+    pool_key: PoolKey,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -57,7 +57,7 @@ impl RecursiveExec {
             terms: [stock.static_term(), stock.recursive_term()].map(Arc::clone),
             duplicates,
             operator: Recursion::new(schema, duplicates),
-            seat: Seat::new(),
+            pool_key: PoolKey::new(),
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             metrics: ExecutionPlanMetricsSet::new(),
         }
@@ -110,12 +110,12 @@ impl PartitionStream for ReadOnce {
 
 impl Stage for RecursiveExec {
     fn demands(&self, _: usize) -> Vec<Demand> {
-        vec![(self.seat, self.operator.share())]
+        vec![(self.pool_key, self.operator.share())]
     }
 
     fn open(&self, job: &Job, _: usize, columns: &[usize]) -> Result<Rows> {
         let all: Vec<_> = (0..self.schema().fields().len()).collect();
-        let (pool, first) = (job.pool(self.seat), job.pull(&self.terms[0], 0, &all));
+        let (pool, first) = (job.pool(self.pool_key), job.pull(&self.terms[0], 0, &all));
         let meter = Meter::new(pool, &self.metrics, 0);
         let (this, job) = (self.clone(), job.clone());
         let step = move |rows| {

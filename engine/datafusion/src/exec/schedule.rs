@@ -10,7 +10,7 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 
 use super::job::{Timing, as_stage};
 use super::lease::{Assignment, Demand, Runs};
-use super::shared::SharedSeat;
+use super::shared::SharedPoolKey;
 use super::{Plan, RecursiveExec, UnionExec};
 
 /// Indexes into an [`Assignment`]'s shares.
@@ -62,7 +62,7 @@ fn visit(plan: &Plan, busy: &Pools, runs: Runs, assignment: &mut Assignment) -> 
     }
     let partitions = 0..plan.output_partitioning().partition_count();
     let own = partitions.flat_map(|partition| stage.demands(partition));
-    for demand in own.chain(stage.shared_seat().map(SharedSeat::demand)) {
+    for demand in own.chain(stage.shared_pool_key().map(SharedPoolKey::demand)) {
         let pool = place(demand, runs, &taken, assignment);
         for pools in [&mut taken, &mut usage.all, &mut usage.while_yielding] {
             pools.insert(pool);
@@ -71,16 +71,21 @@ fn visit(plan: &Plan, busy: &Pools, runs: Runs, assignment: &mut Assignment) -> 
     usage
 }
 
-/// Seats a demand in the first free pool of its name, or in a new one.
-fn place((seat, share): Demand, runs: Runs, taken: &Pools, assignment: &mut Assignment) -> usize {
+/// Puts a demand in the first free pool of its name, or in a new one.
+fn place(
+    (pool_key, share): Demand,
+    runs: Runs,
+    taken: &Pools,
+    assignment: &mut Assignment,
+) -> usize {
     let shares = &mut assignment.shares;
     let mut free = (0..shares.len()).filter(|pool| !taken.contains(pool));
     let Some(pool) = free.find(|&pool| shares[pool].name() == share.name()) else {
-        return assignment.add((seat, share), runs);
+        return assignment.add((pool_key, share), runs);
     };
     if share.minimum_bytes() > shares[pool].minimum_bytes() {
         shares[pool] = share;
     }
-    assignment.seats.push((seat, pool, runs));
+    assignment.pool_keys.push((pool_key, pool, runs));
     pool
 }

@@ -13,7 +13,7 @@ use datafusion::execution::TaskContext;
 use parking_lot::Mutex;
 use spillring::Share;
 
-use super::lease::{Demand, Lease, Leases, Seat};
+use super::lease::{Demand, Lease, Leases, PoolKey};
 
 /// Gives the partitions of one execution the same value.
 #[derive(Debug, Default)]
@@ -42,12 +42,12 @@ type Outcome = OnceLock<Result<Arc<dyn Any + Send + Sync>, Arc<DataFusionError>>
 
 /// The states that some partitions have yet to ask for: an extension of a query's `TaskContext`.
 #[derive(Debug, Default)]
-pub(super) struct SharedStates(Mutex<HashMap<Seat, Rendezvous<Outcome>>>);
+pub(super) struct SharedStates(Mutex<HashMap<PoolKey, Rendezvous<Outcome>>>);
 
 impl SharedStates {
     /// Drops the state of an operator whose other partitions will never be read.
-    pub(super) fn forget(&self, seat: &SharedSeat) {
-        let forgotten = self.0.lock().remove(&seat.seat);
+    pub(super) fn forget(&self, pool_key: &SharedPoolKey) {
+        let forgotten = self.0.lock().remove(&pool_key.pool_key);
         drop(forgotten);
     }
 }
@@ -110,24 +110,24 @@ impl<T> Deref for Shared<T> {
 
 /// Names the one pool that all partitions of an operator use. Clones name the same pool.
 #[derive(Clone, Debug)]
-pub(super) struct SharedSeat {
-    seat: Seat,
+pub(super) struct SharedPoolKey {
+    pool_key: PoolKey,
     share: Share,
     /// Serves an operator that is executed apart from its query.
     apart: Arc<SharedStates>,
 }
 
-impl SharedSeat {
+impl SharedPoolKey {
     pub(super) fn new(share: Share) -> Self {
         Self {
-            seat: Seat::new(),
+            pool_key: PoolKey::new(),
             share,
             apart: Arc::default(),
         }
     }
 
     pub(super) fn demand(&self) -> Demand {
-        (self.seat, self.share.clone())
+        (self.pool_key, self.share.clone())
     }
 
     pub(super) fn state<T: Send + Sync + 'static>(
@@ -141,17 +141,17 @@ impl SharedSeat {
         let states = states.as_ref().unwrap_or(&self.apart);
         let outcome = {
             let mut states = states.0.lock();
-            let rendezvous = states.entry(self.seat).or_default();
+            let rendezvous = states.entry(self.pool_key).or_default();
             rendezvous.join(partition, partitions)
         };
         let outcome = outcome.get_or_init(|| {
             let leases = pollster::block_on(Leases::take(context, vec![self.demand()]))?;
             Ok(Arc::new(Shared {
-                state: start(leases.get(self.seat))?,
+                state: start(leases.get(self.pool_key))?,
                 _leases: leases,
             }))
         });
         let state = outcome.clone().map_err(DataFusionError::Shared)?.downcast();
-        state.map_err(|_| internal_datafusion_err!("two operators share a seat"))
+        state.map_err(|_| internal_datafusion_err!("two operators share a pool key"))
     }
 }

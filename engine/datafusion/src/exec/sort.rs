@@ -20,7 +20,7 @@ use spillring::Share;
 use spillring_operators::Sort;
 
 use super::job::{self, Job, Rows, Stage, Timing, awaiting_first};
-use super::lease::{Demand, Seat};
+use super::lease::{Demand, PoolKey};
 use super::meter::Meter;
 use super::operands::{Evaluator, Operands};
 use super::output::{Output, columns_of, deliver};
@@ -43,7 +43,7 @@ pub(crate) struct SortExec {
     scope: SortScope,
     limit: Option<usize>,
     output: Output,
-    seat: Seat,
+    pool_key: PoolKey,
     share: Share,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -86,7 +86,7 @@ impl SortExec {
             scope,
             limit,
             output: Output::new(whole.with_scheduling_type(SchedulingType::Cooperative)),
-            seat: Seat::new(),
+            pool_key: PoolKey::new(),
             share,
             metrics: ExecutionPlanMetricsSet::new(),
         })
@@ -128,7 +128,7 @@ impl Stage for SortExec {
     }
 
     fn demands(&self, partition: usize) -> Vec<Demand> {
-        vec![(self.seat.at(partition), self.share.clone())]
+        vec![(self.pool_key.at(partition), self.share.clone())]
     }
 
     fn open(&self, job: &Job, partition: usize, columns: &[usize]) -> Result<Rows> {
@@ -153,7 +153,7 @@ impl Stage for SortExec {
         let inputs = partitions.map(|p| operands.over(job.pull(&self.input, p, &operands.reads)));
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let timer = metrics.elapsed_compute().timer();
-        let lease = job.lease(self.seat.at(partition));
+        let lease = job.lease(self.pool_key.at(partition));
         let inputs = awaiting_first(inputs.collect(), lease);
         let meter = Meter::new(&lease.pool, &self.metrics, partition);
         let sorted = sort.run(&lease.pool, inputs);
@@ -203,7 +203,7 @@ impl ExecutionPlan for SortExec {
             self.limit,
         )?;
         sort.output = sort.output.narrowed(self.output.projection())?;
-        sort.seat = self.seat;
+        sort.pool_key = self.pool_key;
         Ok(Arc::new(sort))
     }
 

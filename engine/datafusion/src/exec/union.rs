@@ -26,7 +26,7 @@ use spillring::Share;
 use super::convert::Batches;
 use super::job::{self, Job, Rows, Stage};
 use super::output::{columns_of, deliver};
-use super::shared::SharedSeat;
+use super::shared::SharedPoolKey;
 use super::{Expression, Plan};
 
 /// The rows of several bounded inputs. With one partition, it keeps their order.
@@ -34,7 +34,7 @@ use super::{Expression, Plan};
 pub(crate) struct UnionExec {
     branches: Arc<[Plan]>,
     least_partitions: usize,
-    seat: SharedSeat,
+    pool_key: SharedPoolKey,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -52,7 +52,7 @@ impl UnionExec {
         Self {
             branches: branches.into(),
             least_partitions,
-            seat: SharedSeat::new(Share::named("union").at_most(0)),
+            pool_key: SharedPoolKey::new(Share::named("union").at_most(0)),
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             metrics: ExecutionPlanMetricsSet::new(),
         }
@@ -72,14 +72,14 @@ fn next_batch(input: &Input) -> Option<spillring_operators::Result<RecordBatch>>
 }
 
 impl Stage for UnionExec {
-    fn shared_seat(&self) -> Option<&SharedSeat> {
-        Some(&self.seat)
+    fn shared_pool_key(&self) -> Option<&SharedPoolKey> {
+        Some(&self.pool_key)
     }
 
     fn open(&self, job: &Job, partition: usize, columns: &[usize]) -> Result<Rows> {
         let partitions = self.properties.partitioning.partition_count();
         let all: Vec<_> = (0..self.schema().fields().len()).collect();
-        let inputs = job.share(&self.seat, partition, partitions, |_| {
+        let inputs = job.share(&self.pool_key, partition, partitions, |_| {
             let open = |branch| -> Vec<Input> {
                 let inputs = job.pull_all(branch, &all).into_iter();
                 inputs.map(|input| Mutex::new(Some(input))).collect()
@@ -140,7 +140,7 @@ impl ExecutionPlan for UnionExec {
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
         Ok(Arc::new(Self {
-            seat: self.seat.clone(),
+            pool_key: self.pool_key.clone(),
             ..Self::new(children, self.schema(), self.least_partitions)
         }))
     }

@@ -28,7 +28,7 @@ use spillring_operators::window::{HashWindowed, WindowMetrics, Windowed};
 
 use super::convert::Batches;
 use super::job::{self, Job, Rows, Stage, Timing, awaiting_first};
-use super::lease::{Demand, Seat};
+use super::lease::{Demand, PoolKey};
 use super::meter::Meter;
 use super::operands::{Evaluator, Operands};
 use super::output::{Output, columns_of, deliver};
@@ -100,7 +100,7 @@ pub(crate) struct WindowExec {
     arrangement: WindowInput,
     threads: usize,
     output: Output,
-    seat: Seat,
+    pool_key: PoolKey,
     /// The operator for every column. The one that runs carries only those that are read.
     whole: Window,
     metrics: ExecutionPlanMetricsSet,
@@ -141,7 +141,7 @@ impl WindowExec {
             arrangement,
             threads,
             output: Output::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
-            seat: Seat::new(),
+            pool_key: PoolKey::new(),
             whole: whole.with_threads(threads),
             metrics: ExecutionPlanMetricsSet::new(),
         })
@@ -182,7 +182,7 @@ impl Stage for WindowExec {
             WindowInput::Sorted(_) => self.whole.share(),
             WindowInput::Hashed(_) => self.whole.hashed_share(),
         };
-        vec![(self.seat, share)]
+        vec![(self.pool_key, share)]
     }
 
     fn streamed_input(&self) -> Option<&Plan> {
@@ -196,7 +196,10 @@ impl Stage for WindowExec {
             let partitions = 0..self.input.output_partitioning().partition_count();
             let inputs =
                 partitions.map(|partition| job.pull(&self.input, partition, &operands.reads));
-            (awaiting_first(inputs.collect(), job.lease(self.seat)), None)
+            (
+                awaiting_first(inputs.collect(), job.lease(self.pool_key)),
+                None,
+            )
         } else {
             let Rows { batches, count } = job.open(&self.input, 0, &operands.reads)?;
             (vec![batches], count)
@@ -205,7 +208,7 @@ impl Stage for WindowExec {
             .into_iter()
             .map(|input| operands.over(input))
             .collect();
-        let (window, pool) = (window.with_threads(self.threads), job.pool(self.seat));
+        let (window, pool) = (window.with_threads(self.threads), job.pool(self.pool_key));
         let meter = Meter::new(pool, &self.metrics, 0);
         let batches = if matches!(self.arrangement, WindowInput::Hashed(_)) {
             self.counting(window.run_hashed(pool, inputs), HashWindowed::metrics)
@@ -258,7 +261,7 @@ impl ExecutionPlan for WindowExec {
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
         let (spec, arrangement) = (self.spec.clone(), self.arrangement.clone());
         let mut window = Self::try_new(children.swap_remove(0), spec, arrangement, self.threads)?;
-        window.seat = self.seat;
+        window.pool_key = self.pool_key;
         Ok(Arc::new(window.with_projection(self.output.projection())?))
     }
 

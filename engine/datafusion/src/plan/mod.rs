@@ -38,6 +38,7 @@ use datafusion::physical_optimizer::aggregate_statistics::AggregateStatistics;
 use spillring::Runtime;
 
 use crate::exec::{self, Plan};
+use crate::scan::without_file_statistics;
 
 /// The budget that one partition of a query is allowed for: a scan's pages, the batches on their
 /// way, and a useful share for each operator that they pass through.
@@ -98,6 +99,7 @@ impl QueryPlanner for Planner {
         session: &dyn Session,
     ) -> Result<Plan> {
         let plan = aggregates::hide_orders(disclose::windows(plan.clone())?)?;
+        let plan = without_file_statistics(plan, session)?;
         let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
             return self.inner.create_physical_plan(&plan, session).await;
         };

@@ -22,6 +22,7 @@ mod filter;
 mod footer;
 mod layout;
 mod like;
+mod listing;
 mod order;
 mod page_index;
 mod predicate;
@@ -46,6 +47,7 @@ pub(crate) use adopt::BoundedScans;
 pub(crate) use deferred::DeferredScanExec;
 pub(crate) use exec::ParquetScanExec;
 pub use file::ParquetInput;
+pub(crate) use listing::without_file_statistics;
 pub use table::ParquetTable;
 pub use task::bounded_partition;
 

@@ -24,7 +24,7 @@ use self::schema::{CsvFile, TableProfile};
 use super::file::InputFile;
 use super::options::TextArgs;
 use super::parallel::{Jobs, Workers};
-use super::reader::{Batches, ChunkedFiles, Reader, Remark, batch_of, parse_job};
+use super::reader::{Batches, ChunkedFiles, ColumnWarning, Reader, batch_of, parse_job};
 use super::table::FileTable;
 use super::value::{ColumnBuilder, ColumnFormat, Conventions, DecimalMark};
 use crate::Result;
@@ -39,7 +39,7 @@ pub(super) fn open(
     let table = TableProfile::of(files, flags, workers)?;
     let profiles = table.columns.iter().map(|column| &column.profile);
     let conventions = Conventions::of(profiles, flags.overrides());
-    let (mut fields, mut formats, mut remarks) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut fields, mut formats, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     for (id, column) in table.columns.iter().enumerate().filter(|(_, c)| c.is_used) {
         let (format, mut said) = match flags.keeps_as_text(&column.name) {
             true => (conventions.verbatim(&column.profile), Vec::new()),
@@ -48,11 +48,11 @@ pub(super) fn open(
         let lacks_it = |file: &&CsvFile| file.fields.iter().all(|(other, _)| *other != id);
         if let Some(file) = table.files.iter().find(lacks_it) {
             let (path, name) = (file.layout.file.name().display(), excerpt(&column.name));
-            said.push(Remark::note(format!(
+            said.push(ColumnWarning::note(format!(
                 "{path} has no column {name}, so it is NULL there"
             )));
         }
-        remarks.extend(said.into_iter().map(|remark| (fields.len(), remark)));
+        warnings.extend(said.into_iter().map(|warning| (fields.len(), warning)));
         fields.push(Field::new(&column.name, format.data_type(), true));
         formats.push((id, format));
     }
@@ -64,7 +64,7 @@ pub(super) fn open(
     };
     let reader = Reader::Parallel(Arc::new(reader), workers.clone());
     let schema = Arc::new(Schema::new(fields));
-    Ok(FileTable::new(files, reader, schema).with_findings(remarks, (table.rows, table.bytes)))
+    Ok(FileTable::new(files, reader, schema).with_findings(warnings, (table.rows, table.bytes)))
 }
 
 #[derive(Debug)]

@@ -21,7 +21,7 @@ use self::error::guarded;
 use self::messages::Messages;
 use self::reader::FileReader;
 use super::file::InputFile;
-use super::reader::{Batches, Files, Reader, Remark};
+use super::reader::{Batches, ColumnWarning, Files, Reader};
 use super::table::FileTable;
 use crate::Result;
 
@@ -47,17 +47,17 @@ pub(super) fn open(files: Vec<InputFile>) -> Result<FileTable> {
         union.add(&path.display().to_string(), columns);
     }
     let (schema, caveats) = union.finish();
-    let remarks = caveats.into_iter().map(|caveat| {
-        let remark = match caveat.kind {
-            CaveatKind::ReadAsText => Remark::note(caveat.to_string()),
-            _ => Remark::Refusal(caveat.to_string()),
+    let warnings = caveats.into_iter().map(|caveat| {
+        let warning = match caveat.kind {
+            CaveatKind::ReadAsText => ColumnWarning::note(caveat.to_string()),
+            _ => ColumnWarning::Refusal(caveat.to_string()),
         };
-        (caveat.column, remark)
+        (caveat.column, warning)
     });
     let reader = Reader::Serial(Arc::new(IpcFiles(files.clone())));
     // A damaged count must not overflow the planner's estimates.
     let size = (rows.min(1 << 40), bytes);
-    Ok(FileTable::new(files, reader, Arc::new(schema)).with_findings(remarks.collect(), size))
+    Ok(FileTable::new(files, reader, Arc::new(schema)).with_findings(warnings.collect(), size))
 }
 
 #[derive(Debug)]

@@ -24,7 +24,7 @@ use self::shape::{Object, Shape};
 use super::file::InputFile;
 use super::options::TextArgs;
 use super::parallel::{self, Job, Jobs, Workers};
-use super::reader::{Batches, ChunkedFiles, Reader, Remark, batch_of, parse_job};
+use super::reader::{Batches, ChunkedFiles, ColumnWarning, Reader, batch_of, parse_job};
 use super::table::FileTable;
 use super::text::Text;
 use super::value::{ColumnFormat, ColumnProfile, Conventions};
@@ -44,17 +44,17 @@ pub(super) fn open(
     }
     let shapes = rows.members.iter().map(|member| &member.shape);
     let conventions = Conventions::of(shapes.clone().filter_map(strings_of), flags.overrides());
-    let (mut fields, mut dates, mut remarks) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut fields, mut dates, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     for (index, (key, shape)) in rows.index.keys().iter().zip(shapes).enumerate() {
         let (mut data_type, mut date) = (shape.data_type(), None);
         if flags.keeps_as_text(key) {
             data_type = DataType::Utf8;
         } else if let Some(text) = explain(shape) {
             let name = excerpt(key);
-            remarks.push((index, Remark::note(format!("column {name} {text}"))));
+            warnings.push((index, ColumnWarning::note(format!("column {name} {text}"))));
         } else if let Some(strings) = strings_of(shape) {
             let (format, said) = conventions.infer(key, strings);
-            remarks.extend(said.into_iter().map(|remark| (index, remark)));
+            warnings.extend(said.into_iter().map(|warning| (index, warning)));
             data_type = format.data_type();
             date = data_type.is_temporal().then_some(format);
         }
@@ -70,7 +70,7 @@ pub(super) fn open(
     };
     let reader = Reader::Parallel(Arc::new(reader), workers.clone());
     let table = FileTable::new(files, reader, Arc::new(Schema::new(fields)));
-    Ok(table.with_findings(remarks, (rows.objects, bytes)))
+    Ok(table.with_findings(warnings, (rows.objects, bytes)))
 }
 
 /// A table whose columns were declared by `CREATE EXTERNAL TABLE`. `None` if one holds bytes,

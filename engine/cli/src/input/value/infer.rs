@@ -4,7 +4,7 @@ use super::column::{ColumnFormat, Kind};
 use super::number::{self, DecimalMark};
 use super::profile::{ColumnProfile, NULL_ANYWHERE, ORDERS, fitting};
 use super::time::{self, CENTURY_PIVOT, DateOrder};
-use crate::input::reader::Remark;
+use crate::input::reader::ColumnWarning;
 use crate::terminal::excerpt;
 
 const DECIMAL_DIGITS: usize = 38;
@@ -74,7 +74,7 @@ impl<'a> Conventions<'a> {
         &self,
         name: &str,
         column: &ColumnProfile,
-    ) -> (ColumnFormat, Vec<Remark>) {
+    ) -> (ColumnFormat, Vec<ColumnWarning>) {
         let mut format = ColumnFormat {
             kind: Kind::Text,
             nulls: Vec::new(),
@@ -97,7 +97,7 @@ impl<'a> Conventions<'a> {
             }
             InferredType::Ambiguous(cause) => {
                 let text = format!("column {name} is ambiguous: {cause}");
-                return (format, vec![Remark::Refusal(text)]);
+                return (format, vec![ColumnWarning::Refusal(text)]);
             }
         }
         for (word, unquoted) in &column.nulls {
@@ -114,10 +114,10 @@ impl<'a> Conventions<'a> {
                 notes.push("has \"NA\", kept as text; --null NA reads it as NULL".to_owned());
             }
         }
-        let remarks = notes
+        let warnings = notes
             .iter()
-            .map(|note| Remark::note(format!("column {name} {note}")));
-        (format, remarks.collect())
+            .map(|note| ColumnWarning::note(format!("column {name} {note}")));
+        (format, warnings.collect())
     }
 
     fn infer_type(&self, column: &ColumnProfile) -> InferredType {

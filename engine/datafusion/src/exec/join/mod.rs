@@ -32,7 +32,7 @@ use spillring_operators::join::{JoinKind, Side};
 use super::job::{self, Job, Rows, Stage};
 use super::meter::Meter;
 use super::output::{columns_of, deliver};
-use super::shared::SharedSeat;
+use super::shared::SharedPoolKey;
 use super::{Expression, Plan, from_host, listed, to_host};
 pub(crate) use key_filter::RuntimeFilter;
 use memory::{JoinDemand, JoinDemands, JoinLease, JoinMemory};
@@ -48,7 +48,7 @@ pub(crate) struct JoinExec {
     properties: Arc<PlanProperties>,
     demand: JoinDemand,
     /// Its own pool serves only a join that is executed apart from its query.
-    seat: SharedSeat,
+    pool_key: SharedPoolKey,
     metrics: ExecutionPlanMetricsSet,
 }
 
@@ -66,7 +66,7 @@ impl JoinExec {
             spec,
             build_side: join.build_side(),
             runtime_filters: Vec::new(),
-            seat: SharedSeat::new(Share::named("joins").expecting(0).on_credit()),
+            pool_key: SharedPoolKey::new(Share::named("joins").expecting(0).on_credit()),
             metrics: ExecutionPlanMetricsSet::new(),
         })
     }
@@ -121,14 +121,14 @@ fn properties(spec: &JoinSpec, partitions: usize) -> Arc<PlanProperties> {
 }
 
 impl Stage for JoinExec {
-    fn shared_seat(&self) -> Option<&SharedSeat> {
-        Some(&self.seat)
+    fn shared_pool_key(&self) -> Option<&SharedPoolKey> {
+        Some(&self.pool_key)
     }
 
     fn open(&self, job: &Job, partition: usize, columns: &[usize]) -> Result<Rows> {
         let (spec, partitions) = (self.spec.narrowed(columns)?, self.partitions());
         let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let running = job.share(&self.seat, partition, partitions, |own| {
+        let running = job.share(&self.pool_key, partition, partitions, |own| {
             let _timer = metrics.elapsed_compute().timer();
             let (mut join, operands) = spec.operator(&self.inputs)?;
             for filter in self.runtime_filters.iter().cloned() {

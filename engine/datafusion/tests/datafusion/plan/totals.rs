@@ -70,10 +70,22 @@ async fn too_many_partitions_are_partitioned_by_hash() {
         .parquet("t", "select value id from range(300000)", 50_000)
         .await;
     let sql = "select sum(n), max(total - 2 * id) from (select id, count(*) over w n, \
-        sum(id) over w total from t window w as (partition by id % 200000))";
+        sum(id) over w total from t window w as (partition by id % 200000 * 999))";
     assert_eq!(engine.text(sql).await, "500000 200000");
     let analysis = engine.text(&format!("explain analyze {sql}")).await;
     assert!(analysis.contains("partitioned_rows=300"), "{analysis}");
+}
+
+#[tokio::test]
+async fn integer_keys_that_lie_close_together_need_no_hash_table() {
+    let engine = Engine::with(16 * MIB, 2);
+    let rows = "select value id, nullif(value % 200000 - 70000, 5) k from range(300000)";
+    engine.parquet("t", rows, 50_000).await;
+    let sql = "select count(*) from (select id, sum(id) over (partition by k) total from t) \
+        where total = case when id % 200000 < 100000 then 2 * (id % 200000) + 200000 else id end";
+    assert_eq!(engine.text(sql).await, "300000");
+    let analysis = engine.text(&format!("explain analyze {sql}")).await;
+    assert!(!analysis.contains("partitioned_rows"), "{analysis}");
 }
 
 #[tokio::test]

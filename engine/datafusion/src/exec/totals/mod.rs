@@ -4,20 +4,22 @@
 //! The rows then stream past and look their results up, so none is sorted or spilled. If the
 //! states outgrow the share of memory, they are dropped and the rows are partitioned by hash.
 
+mod numbering;
+mod table;
+
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use datafusion::arrow::compute::take;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, Statistics, exec_err, plan_datafusion_err};
+use datafusion::common::{Result, Statistics, plan_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
-use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
-use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::execution_plan::{CardinalityEffect, EmissionType, SchedulingType};
+use datafusion::physical_plan::execution_plan::{
+    CardinalityEffect, EmissionType, SchedulingType, reset_plan_states,
+};
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet,
 };
@@ -28,15 +30,17 @@ use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
     PlanProperties, StatisticsArgs, apply_expression_roots, replace_children_if_necessary,
 };
-use spillring::{Pool, Reservation};
+use spillring::Pool;
 use spillring_operators::window::{Call, Totals};
 
+use self::numbering::Numbering;
+use self::table::Table;
 use super::convert::Batches;
 use super::job::{self, Job, Rows, Stage, as_stage};
 use super::lease::Demand;
 use super::operands::{Evaluator, Operands};
 use super::output::{Output, columns_of, deliver};
-use super::{Expression, Plan, WindowExec, WindowInput, WindowSpec, from_host, listed, to_host};
+use super::{Expression, Plan, WindowExec, WindowInput, WindowSpec, from_host, listed};
 
 /// What the first scan is turned into.
 struct Inputs {
@@ -123,37 +127,26 @@ impl TotalsExec {
         })
     }
 
-    /// Reads the first scan. `None` if the states do not fit.
+    /// Reads the first scan, and again with dense numbers if those might fit where hashed ones did
+    /// not. `None` if the states do not fit.
     fn gather(&self, job: &Job, pool: Option<&Pool>) -> Result<Option<Table>> {
         let refused = || plan_datafusion_err!("these window calls are not totals");
         let inputs = Inputs::of(&self.spec, self.input.schema())?.ok_or_else(refused)?;
-        let mut totals = Totals::new(&inputs.operands.schema, &inputs.calls).ok_or_else(refused)?;
-        let mut partitions = Partitions::new(&inputs.operands.schema, inputs.keys)?;
-        let memory = pool.map(|pool| pool.try_reserve(0)).transpose();
-        let mut memory = memory.map_err(|error| to_host(error.into()))?;
-        let mut rows = 0;
+        let (schema, keys) = (&inputs.operands.schema, &inputs.keys);
         let columns: Vec<_> = (0..inputs.operands.reads.len()).collect();
-        for batch in inputs.operands.over(pull_all(job, &self.preview, &columns)) {
-            let batch = batch.map_err(to_host)?;
-            rows += batch.num_rows() as u64;
-            totals
-                .add(&batch, partitions.number(&batch)?)
-                .map_err(to_host)?;
-            if let Some((pool, memory)) = pool.zip(memory.as_mut()) {
-                // Tables grow by doubling, and hold both sizes while they do.
-                let bytes = 3 * (partitions.bytes() + totals.bytes());
-                if bytes > pool.share_bytes() || memory.resize_blocking(bytes).is_err() {
-                    return Ok(None);
-                }
+        let hashed = Numbering::hashed(schema, keys)?;
+        for numbering in std::iter::once(hashed).chain(Numbering::dense(schema, keys)?) {
+            let totals = Totals::new(schema, &inputs.calls).ok_or_else(refused)?;
+            let preview = match numbering.is_dense() {
+                true => reset_plan_states(self.preview.clone())?,
+                false => self.preview.clone(),
+            };
+            let rows = inputs.operands.over(pull_all(job, &preview, &columns));
+            if let Some(table) = Table::gather(rows, numbering, totals, pool)? {
+                return Ok(Some(table));
             }
         }
-        Ok(Some(Table {
-            count: partitions.count(),
-            results: totals.finish().map_err(to_host)?,
-            partitions,
-            rows_left: rows,
-            _memory: memory,
-        }))
+        Ok(None)
     }
 }
 
@@ -161,87 +154,6 @@ impl TotalsExec {
 fn pull_all(job: &Job, plan: &Plan, columns: &[usize]) -> Batches {
     let gathered: Plan = Arc::new(CoalescePartitionsExec::new(plan.clone()));
     job.pull(&gathered, 0, columns)
-}
-
-/// Numbers the partitions in the order of their first rows.
-struct Partitions {
-    keys: Vec<usize>,
-    /// `None` without a `PARTITION BY`.
-    seen: Option<Box<dyn GroupValues>>,
-    numbers: Vec<usize>,
-}
-
-impl Partitions {
-    fn new(schema: &SchemaRef, keys: Vec<usize>) -> Result<Self> {
-        let schema = Arc::new(schema.project(&keys)?);
-        let seen = (!keys.is_empty()).then(|| new_group_values(schema, &GroupOrdering::None));
-        let (seen, numbers) = (seen.transpose()?, Vec::new());
-        Ok(Self {
-            keys,
-            seen,
-            numbers,
-        })
-    }
-
-    fn number(&mut self, batch: &RecordBatch) -> Result<&[usize]> {
-        match &mut self.seen {
-            Some(seen) => seen.intern(batch.project(&self.keys)?.columns(), &mut self.numbers)?,
-            None => self.numbers.resize(batch.num_rows(), 0),
-        }
-        Ok(&self.numbers)
-    }
-
-    fn count(&self) -> usize {
-        self.seen.as_ref().map_or(1, |seen| seen.len())
-    }
-
-    fn bytes(&self) -> usize {
-        self.seen.as_ref().map_or(0, |seen| seen.size())
-    }
-}
-
-/// The results of the first scan.
-struct Table {
-    partitions: Partitions,
-    count: usize,
-    /// For each call, a value for each partition.
-    results: Vec<ArrayRef>,
-    rows_left: u64,
-    _memory: Option<Reservation>,
-}
-
-impl Table {
-    /// The `kept` columns of the next batch, then its results. Checks that the scans agree.
-    fn attach(
-        &mut self,
-        batch: Option<RecordBatch>,
-        kept: &[usize],
-    ) -> Result<Option<Vec<ArrayRef>>> {
-        let changed = || exec_err!("a file changed while the query was reading it: run it again");
-        let Some(batch) = batch else {
-            return if self.rows_left == 0 {
-                Ok(None)
-            } else {
-                changed()
-            };
-        };
-        let numbers = self
-            .partitions
-            .number(&batch)?
-            .iter()
-            .map(|&number| number as u64);
-        let numbers = UInt64Array::from_iter_values(numbers);
-        match self.rows_left.checked_sub(batch.num_rows() as u64) {
-            Some(left) if self.partitions.count() == self.count => self.rows_left = left,
-            _ => return changed(),
-        }
-        let kept = kept.iter().map(|&column| Ok(batch.column(column).clone()));
-        let results = self
-            .results
-            .iter()
-            .map(|values| take(values, &numbers, None));
-        Ok(Some(kept.chain(results).collect::<Result<_, _>>()?))
-    }
 }
 
 impl Stage for TotalsExec {
@@ -258,7 +170,10 @@ impl Stage for TotalsExec {
                 .with_type(MetricType::Summary)
                 .counter(name, 0)
         };
-        let pool = self.demands(0).last().map(|(seat, _)| job.pool(*seat));
+        let pool = self
+            .demands(0)
+            .last()
+            .map(|(pool_key, _)| job.pool(*pool_key));
         let Some(mut table) = self.gather(job, pool)? else {
             let otherwise = self.otherwise.as_ref().expect("one partition always fits");
             let Rows { batches, count } = job.open(otherwise, 0, &columns)?;
@@ -274,11 +189,11 @@ impl Stage for TotalsExec {
             );
             return Ok(Rows { batches, count });
         };
-        counter("partitions").add(table.count);
+        counter("partitions").add(table.numbering.count());
 
         let mut operands = Operands::new(self.input.schema());
         let (kept, picks) = operands.add_payload(&columns);
-        table.partitions.keys = self
+        table.numbering.keys = self
             .spec
             .partition_by
             .iter()

@@ -1,0 +1,111 @@
+//! Gives each partition of a window a number, which is the index of its state.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, AsArray, Int64Array, RecordBatch};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
+use datafusion::common::Result;
+use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
+use datafusion::physical_plan::aggregates::order::GroupOrdering;
+
+/// Dense numbering looks up an integer without this many of its low bits.
+const LOW_BITS: u32 = 8;
+
+pub(super) struct Numbering {
+    /// The columns of the keys.
+    pub keys: Vec<usize>,
+    method: Method,
+    numbers: Vec<usize>,
+}
+
+enum Method {
+    /// There is no `PARTITION BY`.
+    Single,
+    /// A hash table holds each key.
+    Hashed(Box<dyn GroupValues>),
+    /// A hash table holds each range of 256 integers that has a key, and all integers of that range
+    /// get numbers. Keys that lie close together thus take no memory beside their states.
+    Dense(Box<dyn GroupValues>),
+}
+
+impl Numbering {
+    pub fn hashed(schema: &SchemaRef, keys: &[usize]) -> Result<Self> {
+        let method = match keys {
+            [] => Method::Single,
+            _ => Method::Hashed(hash_table(schema.project(keys)?)?),
+        };
+        Ok(Self::new(keys, method))
+    }
+
+    /// `None` unless there is one key, and it is a date or an integer that fits `Int64`.
+    pub fn dense(schema: &SchemaRef, keys: &[usize]) -> Result<Option<Self>> {
+        use DataType::*;
+        let types: Vec<_> = keys
+            .iter()
+            .map(|&key| schema.field(key).data_type())
+            .collect();
+        let [Int32 | Int64 | UInt32 | Date32] = types[..] else {
+            return Ok(None);
+        };
+        let ranges = hash_table(Schema::new(vec![Field::new("range", Int64, true)]))?;
+        Ok(Some(Self::new(keys, Method::Dense(ranges))))
+    }
+
+    fn new(keys: &[usize], method: Method) -> Self {
+        Self {
+            keys: keys.to_vec(),
+            method,
+            numbers: Vec::new(),
+        }
+    }
+
+    pub fn is_dense(&self) -> bool {
+        matches!(self.method, Method::Dense(_))
+    }
+
+    /// Finds or adds the partition of each row.
+    pub fn look_up(&mut self, batch: &RecordBatch) -> Result<()> {
+        let numbers = &mut self.numbers;
+        match &mut self.method {
+            Method::Single => numbers.resize(batch.num_rows(), 0),
+            Method::Hashed(seen) => seen.intern(batch.project(&self.keys)?.columns(), numbers)?,
+            Method::Dense(seen) => {
+                let keys = cast(batch.column(self.keys[0]), &DataType::Int64)?;
+                let keys = keys.as_primitive::<Int64Type>();
+                let ranges: Int64Array = keys.unary(|key| key >> LOW_BITS);
+                seen.intern(&[Arc::new(ranges)], numbers)?;
+                for (row, (number, key)) in numbers.iter_mut().zip(keys.values()).enumerate() {
+                    let low = if keys.is_valid(row) { *key as u8 } else { 0 };
+                    *number = *number << LOW_BITS | usize::from(low);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The numbers of the rows that were last looked up.
+    pub fn numbers(&self) -> &[usize] {
+        &self.numbers
+    }
+
+    /// All numbers are below this.
+    pub fn count(&self) -> usize {
+        match &self.method {
+            Method::Single => 1,
+            Method::Hashed(seen) => seen.len(),
+            Method::Dense(seen) => seen.len() << LOW_BITS,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        match &self.method {
+            Method::Single => 0,
+            Method::Hashed(seen) | Method::Dense(seen) => seen.size(),
+        }
+    }
+}
+
+fn hash_table(keys: Schema) -> Result<Box<dyn GroupValues>> {
+    new_group_values(Arc::new(keys), &GroupOrdering::None)
+}
