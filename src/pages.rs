@@ -88,6 +88,12 @@ impl RangeSet {
         Some(self.remove(longest.start.max(longest.end.saturating_sub(len))..longest.end))
     }
 
+    /// Takes up to `len` from the end of the shortest range.
+    pub(crate) fn take_from_shortest(&mut self, len: u64) -> Option<Range<u64>> {
+        let &(shortest, start) = self.by_len.first()?;
+        Some(self.remove(start + shortest.saturating_sub(len)..start + shortest))
+    }
+
     fn list(&mut self, range: Range<u64>) {
         if !range.is_empty() {
             self.end_by_start.insert(range.start, range.end);

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::*};
 
 use super::{
     frame::Frame,
-    mappings::{Arena, PendingAdvice},
+    mappings::{Arena, PageSize, PendingAdvice},
 };
 use crate::{
     error::Result,
@@ -185,38 +185,53 @@ impl CentralCache {
             } else {
                 len
             };
-            if let Some(frame) = arena.take_cached(batch).or_else(|| arena.take_cached(len)) {
+            let take_cached = |arena: &mut Arena, size| {
+                (arena.take_cached(size, batch)).or_else(|| arena.take_cached(size, len))
+            };
+            if let Some(frame) = take_cached(arena, PageSize::Huge) {
                 return Ok(Some(frame));
             }
-            if let Terms::Leaving(margin) = terms {
-                let may_grow = arena.resident_bytes() + len + margin <= room;
-                let is_fragmented = arena.cached_bytes() > room / 3 + len;
-                if !may_grow && !is_fragmented {
-                    return Ok(None);
-                }
+            let is_fragmented = arena.cached_bytes() > room / 3 + len;
+            let (margin, may_trade) = match terms {
+                Terms::Leaving(margin) => (margin, is_fragmented),
+                Terms::WithinRoom | Terms::UpTo(_) => (0, true),
+            };
+            let kept_bytes = match may_trade {
+                true => arena.used_bytes(),
+                false => arena.resident_bytes() - arena.cached_small_bytes(),
+            };
+            if room >= SMALLEST_HUGE_CACHE_BYTES
+                && kept_bytes + arena.huge_bytes(len) + margin <= room
+                && let Some(frame) = arena.take_huge(len, room, advice)
+            {
+                return Ok(Some(frame));
             }
-            arena.trim(room.saturating_sub(len), advice);
+            if let Some(frame) = take_cached(arena, PageSize::Small) {
+                return Ok(Some(frame));
+            }
+            if !may_trade && arena.resident_bytes() + len + margin > room {
+                return Ok(None);
+            }
             let spare = (room - room / 8).saturating_sub(arena.resident_bytes());
             let len = if batch <= spare { batch } else { len };
-            let growth = if room >= SMALLEST_HUGE_CACHE_BYTES {
-                spare
-            } else {
-                0
-            };
-            arena.take_vacant(len, growth, advice).map(Some)
+            arena.take_small(len, room, advice).map(Some)
         })
     }
 
     /// A frame for a cache that holds nothing but IO buffers, unless pages would have to be trimmed.
     ///
-    /// Buffers take huge pages even in a small cache, because a device is much slower on scattered
-    /// pages. Trimming would split them.
+    /// Buffers take huge pages even in a small cache, and trimming would split those.
     pub(crate) fn take_buffer(&self, len: usize) -> Result<Option<Frame>> {
         let mut advice = PendingAdvice::default();
         let frame = self.update(|State { arena, .. }| {
-            let growth = self.capacity_bytes().saturating_sub(arena.resident_bytes());
-            match arena.take_cached(len) {
-                None if len <= growth => arena.take_vacant(len, growth, &mut advice).map(Some),
+            let room = self.capacity_bytes();
+            let growth = room.saturating_sub(arena.resident_bytes());
+            let mut sizes = [PageSize::Huge, PageSize::Small].into_iter();
+            match sizes.find_map(|size| arena.take_cached(size, len)) {
+                None if arena.huge_bytes(len) <= growth => {
+                    Ok(arena.take_huge(len, room, &mut advice))
+                }
+                None if len <= growth => arena.take_small(len, room, &mut advice).map(Some),
                 cached => Ok(cached),
             }
         });

@@ -4,6 +4,11 @@
 //! are free and resident, so reusing them costs no page fault. *Vacant* pages cost the process
 //! nothing. The caller bounds used plus cached, which is the arena's part of the RSS.
 //!
+//! A device is several times faster on memory that is physically contiguous. So frames are cut from
+//! huge pages, in a zone of their own that is only ever filled a whole granule at a time: small pages
+//! in its holes would scatter the frames that later span them. A second zone has small pages, for
+//! when there is no room for a huge one.
+//!
 //! `madvise` is slow, so it is never called under the arena's lock: the calls are collected in a
 //! [`PendingAdvice`], which the caller carries out afterwards.
 
@@ -54,13 +59,27 @@ impl PendingAdvice {
     }
 }
 
+/// The size of the pages that the kernel gave.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum PageSize {
+    Small,
+    Huge,
+}
+
 /// Hands out frames, and counts what is resident.
 #[derive(Debug, Default)]
 pub(super) struct Arena {
+    small: Zone,
+    huge: Zone,
+    used_bytes: usize,
+}
+
+/// The mappings of one page size.
+#[derive(Debug, Default)]
+struct Zone {
     mappings: Vec<Range<u64>>,
     cached: RangeSet,
     vacant: RangeSet,
-    used_bytes: usize,
 }
 
 impl Arena {
@@ -69,7 +88,11 @@ impl Arena {
     }
 
     pub(super) fn cached_bytes(&self) -> usize {
-        self.cached.total() as usize
+        (self.small.cached.total() + self.huge.cached.total()) as usize
+    }
+
+    pub(super) fn cached_small_bytes(&self) -> usize {
+        self.small.cached.total() as usize
     }
 
     pub(super) fn resident_bytes(&self) -> usize {
@@ -77,54 +100,96 @@ impl Arena {
     }
 
     /// A frame of `len` bytes that does not add to the RSS, if cached pages have such a run.
-    pub(super) fn take_cached(&mut self, len: usize) -> Option<Frame> {
-        let range = self.cached.take_best_fit(len as u64, 1)?;
+    pub(super) fn take_cached(&mut self, size: PageSize, len: usize) -> Option<Frame> {
+        let zone = match size {
+            PageSize::Small => &mut self.small,
+            PageSize::Huge => &mut self.huge,
+        };
+        let range = zone.cached.take_best_fit(len as u64, 1)?;
         self.used_bytes += len;
         Some(Frame::over(range))
     }
 
-    /// A frame of vacant pages. It is cut from huge pages if the RSS may grow by enough.
-    pub(super) fn take_vacant(
+    /// What the RSS grows by if a frame of `len` bytes is cut from new huge pages.
+    pub(super) fn huge_bytes(&self, len: usize) -> usize {
+        len.next_multiple_of(self.huge.granule_bytes() as usize)
+    }
+
+    /// A frame of new huge pages. Cached pages are trimmed to keep the RSS within `room_bytes`.
+    ///
+    /// `None` if the zone has no vacant granules, and has mapped twice the room already.
+    pub(super) fn take_huge(
         &mut self,
         len: usize,
-        growth_bytes: usize,
+        room_bytes: usize,
+        advice: &mut PendingAdvice,
+    ) -> Option<Frame> {
+        let (huge_len, zone) = (self.huge_bytes(len), &mut self.huge);
+        let granule = zone.granule_bytes();
+        let range = match zone.mapped_bytes() / 2 < room_bytes as u64 {
+            true => zone.occupy(huge_len as u64, granule).ok(),
+            false => zone.vacant.take_best_fit(huge_len as u64, granule),
+        }?;
+        self.trim(room_bytes.saturating_sub(huge_len), advice);
+        advice.huge.push(range.clone());
+        let end = range.start + len as u64;
+        self.huge.cached.insert(end..range.end);
+        self.used_bytes += len;
+        Some(Frame::over(range.start..end))
+    }
+
+    /// A frame of new small pages. Cached pages are trimmed to keep the RSS within `room_bytes`.
+    pub(super) fn take_small(
+        &mut self,
+        len: usize,
+        room_bytes: usize,
         advice: &mut PendingAdvice,
     ) -> Result<Frame> {
-        let granule = self.granule_bytes();
-        let huge_len = (len as u64).next_multiple_of(granule);
-        let mut range;
-        if huge_len <= growth_bytes as u64 {
-            range = self.occupy(huge_len, granule)?;
-            advice.huge.push(range.clone());
-            self.cached.insert(range.start + len as u64..range.end);
-            range.end = range.start + len as u64;
-        } else {
-            range = self.occupy(len as u64, 1)?;
-        }
+        let range = self.small.occupy(len as u64, 1)?;
+        self.trim(room_bytes.saturating_sub(len), advice);
         self.used_bytes += len;
         Ok(Frame::over(range))
     }
 
     pub(super) fn give_back(&mut self, frame: Frame) {
         self.used_bytes -= frame.len();
-        self.cached.insert(frame.into_range());
+        let pages = frame.into_range();
+        self.zone_of(&pages).cached.insert(pages);
     }
 
     /// Sets cached pages aside for the operating system until at most `resident_bytes` are left.
+    ///
+    /// Small pages go first, and short runs before long ones, so that whole huge pages stay.
     pub(super) fn trim(&mut self, resident_bytes: usize, advice: &mut PendingAdvice) {
         while self.resident_bytes() > resident_bytes {
             let excess = (self.resident_bytes() - resident_bytes).next_multiple_of(PAGE_BYTES);
-            let Some(pages) = self.cached.take_some(excess as u64) else {
-                return;
+            let (pages, granules) = match self.small.cached.take_from_shortest(excess as u64) {
+                Some(pages) => (pages, 0..0),
+                None => match self.huge.cached.take_from_shortest(excess as u64) {
+                    Some(pages) => (pages.clone(), self.huge.granules_around(&pages)),
+                    None => return,
+                },
             };
-            let granules = self.granules_around(&pages);
             advice.trimmed.push((pages, granules));
         }
     }
 
     /// Takes back pages that have been returned to the operating system.
     pub(super) fn vacate(&mut self, pages: Range<u64>) {
-        self.vacant.insert(pages);
+        self.zone_of(&pages).vacant.insert(pages);
+    }
+
+    fn zone_of(&mut self, pages: &Range<u64>) -> &mut Zone {
+        match self.huge.mapping_of(pages) {
+            Some(_) => &mut self.huge,
+            None => &mut self.small,
+        }
+    }
+}
+
+impl Zone {
+    fn mapping_of(&self, pages: &Range<u64>) -> Option<&Range<u64>> {
+        (self.mappings.iter()).find(|mapping| mapping.contains(&pages.start))
     }
 
     fn mapped_bytes(&self) -> u64 {
@@ -139,8 +204,7 @@ impl Arena {
 
     fn granules_around(&self, pages: &Range<u64>) -> Range<u64> {
         let granule = self.granule_bytes();
-        let mut mappings = self.mappings.iter();
-        let mapping = mappings.find(|mapping| mapping.contains(&pages.start));
+        let mapping = self.mapping_of(pages);
         let mapping = mapping.expect("cached pages lie in a mapping");
         let start = pages.start - pages.start % granule;
         start.max(mapping.start)..pages.end.next_multiple_of(granule).min(mapping.end)
@@ -177,7 +241,7 @@ impl Arena {
     }
 }
 
-impl Drop for Arena {
+impl Drop for Zone {
     fn drop(&mut self) {
         for mapping in &self.mappings {
             // SAFETY: the holder of a frame keeps the arena alive, so no frame is left.
@@ -210,12 +274,36 @@ mod tests {
     use super::*;
 
     #[test]
+    fn small_pages_are_trimmed_first_and_never_fill_a_hole_in_a_huge_one() {
+        const LEN: usize = 64 << 10;
+        let (mut arena, mut advice) = (Arena::default(), PendingAdvice::default());
+        let huge = arena.take_huge(LEN, usize::MAX, &mut advice).unwrap();
+        let small = arena.take_small(LEN, usize::MAX, &mut advice).unwrap();
+        arena.give_back(small);
+        arena.trim(1 << 20, &mut advice);
+        assert_eq!(
+            (arena.cached_small_bytes(), arena.resident_bytes()),
+            (0, 1 << 20)
+        );
+        for pages in std::mem::take(&mut advice).carry_out() {
+            arena.vacate(pages);
+        }
+
+        let granule = arena.huge.granules_around(&huge.into_range());
+        let small = arena.take_small(LEN, usize::MAX, &mut advice).unwrap();
+        let huge = arena.take_huge(LEN, usize::MAX, &mut advice).unwrap();
+        for frame in [small, huge] {
+            assert!(!granule.contains(&frame.into_range().start));
+        }
+    }
+
+    #[test]
     fn scattered_trims_of_a_large_arena_leave_few_kernel_mappings() {
         // The pages are never touched, so this takes only address space.
         let (mut arena, mut advice) = (Arena::default(), PendingAdvice::default());
         let take = |_| {
-            let cached = arena.take_cached(2 << 20);
-            cached.unwrap_or_else(|| arena.take_vacant(2 << 20, usize::MAX, &mut advice).unwrap())
+            let cached = arena.take_cached(PageSize::Huge, 2 << 20);
+            cached.unwrap_or_else(|| arena.take_huge(2 << 20, usize::MAX, &mut advice).unwrap())
         };
         let frames: Vec<Frame> = (0..8192).map(take).collect();
         for frame in frames.into_iter().step_by(2) {
@@ -226,7 +314,7 @@ mod tests {
 
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
         let start_of = |line: &str| u64::from_str_radix(line.split('-').next()?, 16).ok();
-        let is_ours = |start: &u64| arena.mappings.iter().any(|range| range.contains(start));
+        let is_ours = |&start: &u64| arena.huge.mapping_of(&(start..start)).is_some();
         let pieces = maps.lines().filter_map(start_of).filter(is_ours).count();
         assert!(pieces <= MOST_GRANULES as usize, "{pieces} mappings");
     }
