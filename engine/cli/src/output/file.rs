@@ -26,9 +26,10 @@ impl PendingFile {
         self.0.handle()
     }
 
-    pub(crate) fn commit(self) -> Result<()> {
+    /// Ends a file of statistics or a timeline, which is not worth a sync.
+    pub(crate) fn commit_report(self) -> Result<()> {
         let path = self.path().to_owned();
-        let persisted = self.0.persist();
+        let persisted = self.0.persist_unsynced();
         persisted.map_err(|cause| Error::writing(&path, cause))
     }
 }

@@ -80,17 +80,23 @@ impl PendingFile {
         }
         // Some file systems report a full disk only now, and the old file must outlive that.
         self.file.sync_all()?;
-        let folder = folder_of(&self.path);
-        // The lock keeps a signal from ending the process between the link and the rename.
-        let names = HIDDEN_NAMES.lock();
-        let hidden = match self.state {
-            State::Hidden(hidden) => hidden,
-            _ => link_hidden(&self.file, folder)?,
-        };
-        hidden.persist(&self.path)?;
-        drop(names);
-        sync_folder(folder);
+        let path = self.path.clone();
+        self.persist_unsynced()?;
+        sync_folder(folder_of(&path));
         Ok(())
+    }
+
+    /// Gives the file its name, for a report that need not outlive a crash. A sync would also wait
+    /// for the disk to flush whatever was spilled to it.
+    pub fn persist_unsynced(self) -> io::Result<()> {
+        // The lock keeps a signal from ending the process between the link and the rename.
+        let _names = HIDDEN_NAMES.lock();
+        let hidden = match self.state {
+            State::InPlace => return Ok(()),
+            State::Hidden(hidden) => hidden,
+            State::Nameless => link_hidden(&self.file, folder_of(&self.path))?,
+        };
+        Ok(hidden.persist(&self.path)?)
     }
 }
 

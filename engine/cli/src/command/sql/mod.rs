@@ -168,5 +168,5 @@ fn write_stats(file: PendingFile, runner: &Runner, start: Instant) -> Result<()>
         .handle()
         .and_then(|mut handle| writeln!(handle, "{json}"));
     written.map_err(|cause| Error::writing(file.path(), cause))?;
-    file.commit()
+    file.commit_report()
 }

@@ -95,7 +95,7 @@ impl Trace {
         let ended =
             stream.and_then(|mut stream| stream.write_all(b"\n]}\n").and_then(|()| stream.flush()));
         ended.map_err(|cause| Error::writing(self.file.path(), cause))?;
-        self.file.commit()
+        self.file.commit_report()
     }
 }
 
