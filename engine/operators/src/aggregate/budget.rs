@@ -18,8 +18,9 @@ pub(super) const ONE_GROUP_BYTES: usize = 64 << 10;
 const LARGEST_TABLE_BYTES: usize = 1 << 30;
 pub(super) const LARGEST_PIECE_BYTES: usize = 1 << 20;
 const LARGEST_BUFFER_BYTES: usize = 16 << 20;
-/// Smaller pages cost the disk too many requests, so a small buffer gets few partitions.
-const GOOD_PAGE_BYTES: usize = 48 << 10;
+/// Sizes of pages, each with the most partitions that justify it. Small pages cost the disk many
+/// requests, but too few partitions must be split again.
+const FAN_OUTS: [(usize, usize); 3] = [(16 << 10, 32), (24 << 10, 128), (48 << 10, usize::MAX)];
 const SMALLEST_PAGE_BYTES: usize = 8 << 10;
 
 /// A thread more is worth smaller tables only if it gets this much.
@@ -40,6 +41,8 @@ pub(super) struct Budget {
     large_stages: Arc<AtomicUsize>,
     /// Set if the holder of this budget is one of those.
     large: Option<Arc<LargeStage>>,
+    /// How many quarters of the stage's memory its table may take.
+    table_quarters: usize,
 }
 
 #[derive(Debug)]
@@ -60,6 +63,15 @@ impl Budget {
             stages,
             large_stages: Arc::default(),
             large: None,
+            table_quarters: 2,
+        }
+    }
+
+    /// The budget of a table that is expected to hold its groups, and so to need no buffer.
+    pub fn for_finishing(&self) -> Self {
+        Self {
+            table_quarters: 3,
+            ..self.clone()
         }
     }
 
@@ -90,7 +102,7 @@ impl Budget {
     }
 
     pub fn table_bytes(&self) -> usize {
-        (self.own_bytes() / 2).min(LARGEST_TABLE_BYTES)
+        (self.own_bytes() / 4 * self.table_quarters).min(LARGEST_TABLE_BYTES)
     }
 
     /// The most that is flattened or emitted at a time.
@@ -111,8 +123,8 @@ impl Budget {
     /// It supposes that the main table stays small if there are other stages, as it usually does.
     pub fn fan_out(&self) -> usize {
         let buffer_bytes = (self.stage_bytes(self.stages - 1) / 3).min(LARGEST_BUFFER_BYTES);
-        let cramped = (buffer_bytes / (2 * SMALLEST_PAGE_BYTES)).clamp(4, 32);
-        1 << (buffer_bytes / GOOD_PAGE_BYTES).max(cramped).ilog2()
+        let counts = FAN_OUTS.map(|(page_bytes, most)| (buffer_bytes / page_bytes).min(most));
+        1 << counts.into_iter().fold(4, usize::max).ilog2()
     }
 
     pub fn partitioner(&self, column_count: usize, fan_out: usize) -> Partitioner {

@@ -87,7 +87,7 @@ impl Finisher {
     pub fn new(queue: &Arc<Queue>, budget: &Budget) -> Self {
         Self {
             queue: queue.clone(),
-            budget: budget.clone(),
+            budget: budget.for_finishing(),
             current: None,
         }
     }

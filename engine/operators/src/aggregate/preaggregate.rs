@@ -136,7 +136,7 @@ impl Aggregator {
             }
             self.table.look_up(&keys, &self.radix.hasher);
             self.table.update(feed, arguments)?;
-            self.make_room(piece.len)
+            self.make_room(piece.len, feed == 0)
         })
     }
 
@@ -148,7 +148,7 @@ impl Aggregator {
             let piece = View::of(states, 0..states.column_count(), rows);
             self.table.look_up(&piece, &self.radix.hasher);
             self.table.merge(&piece);
-            self.make_room(piece.rows)?;
+            self.make_room(piece.rows, false)?;
         }
         Ok(())
     }
@@ -165,7 +165,7 @@ impl Aggregator {
             let arguments = this.plan.arguments.restore_copy(&arguments)?;
             this.table.look_up(rows, &this.radix.hasher);
             this.table.update(0, arguments.columns())?;
-            this.make_room(rows.rows)
+            this.make_room(rows.rows, true)
         })
     }
 
@@ -186,7 +186,8 @@ impl Aggregator {
         Ok(())
     }
 
-    fn make_room(&mut self, added_rows: usize) -> Result<()> {
+    /// `may_bypass` says whether rows of the kind that was added can be stored as they are.
+    fn make_room(&mut self, added_rows: usize, may_bypass: bool) -> Result<()> {
         self.table_rows += added_rows;
         let bytes = self.table.size_bytes();
         self.table_bytes = self.table_bytes.max(bytes);
@@ -200,11 +201,18 @@ impl Aggregator {
             return self.memory.resize(wanted_bytes);
         }
         let (merged_little, rows) = (self.table_rows * 2 < self.table.len() * 3, self.table_rows);
-        self.evict_table()?;
-        if merged_little {
+        self.store_groups()?;
+        if merged_little && may_bypass {
             self.bypass_rows = rows.saturating_mul(BYPASS_FACTOR);
+            return self.free_table();
         }
-        Ok(())
+        // The table is about to fill again, and new memory would cost a page fault for each page.
+        let is_affordable = self.table.size_bytes() <= self.budget.table_bytes() / 2
+            && self.table_bytes <= self.budget.table_bytes() / 2 * 3;
+        match is_affordable && self.memory.try_resize(self.wanted_bytes())? {
+            true => Ok(()),
+            false => self.free_table(),
+        }
     }
 
     /// A column that grows is copied, and for a moment is there twice.
@@ -223,8 +231,13 @@ impl Aggregator {
         Ok(())
     }
 
-    /// Moves the table's groups to the partitions, and frees its memory.
     fn evict_table(&mut self) -> Result<()> {
+        self.store_groups()?;
+        self.free_table()
+    }
+
+    /// Moves the table's groups to the partitions, and leaves it empty.
+    fn store_groups(&mut self) -> Result<()> {
         let (keys, Radix { hasher, fan_out }) = (self.plan.key_count(), &self.radix);
         let partitioner = |columns| self.budget.partitioner(keys + columns, *fan_out);
         let overflow = self.overflow.get_or_insert_with(|| Overflow {
@@ -245,10 +258,13 @@ impl Aggregator {
             hasher.hash(states.columns().take(keys), states.rows, &mut self.hashes);
             overflow.states.push(&states, &self.hashes)?;
         }
-        overflow.states.release()?;
+        self.table.clear();
+        (self.table_rows, self.bypass_rows) = (0, 0);
+        overflow.states.release()
+    }
 
-        self.table = GroupTable::new(&self.plan);
-        (self.table_rows, self.table_bytes, self.bypass_rows) = (0, 0, 0);
+    fn free_table(&mut self) -> Result<()> {
+        (self.table, self.table_bytes) = (GroupTable::new(&self.plan), 0);
         self.memory.resize(0)
     }
 

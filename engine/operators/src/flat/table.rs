@@ -130,6 +130,17 @@ impl Table {
         self.rows += rows.len();
     }
 
+    /// Makes room for `bytes` of rows like those held, so that the columns are not copied as they grow.
+    pub fn reserve(&mut self, bytes: usize) {
+        let held_bytes = self.total_bytes().max(1);
+        let more = |len: usize| (len * (bytes + bytes / 8) / held_bytes).saturating_sub(len);
+        for buffer in &mut self.buffers {
+            buffer.valid.reserve(more(buffer.valid.len()));
+            buffer.offsets.reserve(more(buffer.offsets.len()));
+            buffer.bytes.reserve(more(buffer.bytes.len()));
+        }
+    }
+
     /// Drops the rows and keeps their memory for the next ones.
     pub fn clear(&mut self) {
         for buffer in &mut self.buffers {

@@ -174,7 +174,11 @@ impl Partitioner {
         }
         let held_rows = self.buffer.row_count() as u32;
         cursors.iter_mut().for_each(|end| *end += held_rows);
+        let is_first_growth = self.buffer.total_bytes() < self.buffer_bytes / 16;
         self.buffer.append_selected(source, &self.order);
+        if is_first_growth && self.buffer.total_bytes() >= self.buffer_bytes / 16 {
+            self.buffer.reserve(self.buffer_bytes);
+        }
     }
 
     /// Moves the buffer's rows into pages.

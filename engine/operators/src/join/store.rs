@@ -161,7 +161,10 @@ pub(super) fn group_pages<I: Iterator<Item = StoredPage>>(
 pub(super) fn restore(plan: &Plan, side: Side, pages: &[StoredPage]) -> Result<Vec<RecordBatch>> {
     let layout = &plan.sides[side].layout;
     let (mut batches, mut table) = (Vec::new(), Table::new(layout.column_count()));
-    for page in pages {
+    for (index, page) in pages.iter().enumerate() {
+        if index == 1 {
+            table.reserve(pages.iter().map(|page| page.block.len()).sum());
+        }
         let guard = page.block.pin_blocking()?;
         for start in (0..page.rows).step_by(plan.batch_rows) {
             if start > 0 {

@@ -135,7 +135,7 @@ impl TotalsExec {
         let (schema, keys) = (&inputs.operands.schema, &inputs.keys);
         let columns: Vec<_> = (0..inputs.operands.reads.len()).collect();
         let hashed = Numbering::hashed(schema, keys)?;
-        for numbering in std::iter::once(hashed).chain(Numbering::dense(schema, keys)?) {
+        for numbering in std::iter::once(hashed).chain(Numbering::dense(schema, keys)) {
             let totals = Totals::new(schema, &inputs.calls).ok_or_else(refused)?;
             let preview = match numbering.is_dense() {
                 true => reset_plan_states(self.preview.clone())?,

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray, Int64Array, RecordBatch};
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use datafusion::common::{HashMap, Result};
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
@@ -26,30 +26,32 @@ enum Method {
     Hashed(Box<dyn GroupValues>),
     /// A hash table holds each range of 256 integers that has a key, and all integers of that range
     /// get numbers. Keys that lie close together thus take no memory beside their states.
-    Dense(Box<dyn GroupValues>),
+    Dense(HashMap<Option<i64>, usize>),
 }
 
 impl Numbering {
     pub fn hashed(schema: &SchemaRef, keys: &[usize]) -> Result<Self> {
         let method = match keys {
             [] => Method::Single,
-            _ => Method::Hashed(hash_table(schema.project(keys)?)?),
+            _ => Method::Hashed(new_group_values(
+                Arc::new(schema.project(keys)?),
+                &GroupOrdering::None,
+            )?),
         };
         Ok(Self::new(keys, method))
     }
 
     /// `None` unless there is one key, and it is a date or an integer that fits `Int64`.
-    pub fn dense(schema: &SchemaRef, keys: &[usize]) -> Result<Option<Self>> {
+    pub fn dense(schema: &SchemaRef, keys: &[usize]) -> Option<Self> {
         use DataType::*;
         let types: Vec<_> = keys
             .iter()
             .map(|&key| schema.field(key).data_type())
             .collect();
         let [Int32 | Int64 | UInt32 | Date32] = types[..] else {
-            return Ok(None);
+            return None;
         };
-        let ranges = hash_table(Schema::new(vec![Field::new("range", Int64, true)]))?;
-        Ok(Some(Self::new(keys, Method::Dense(ranges))))
+        Some(Self::new(keys, Method::Dense(HashMap::new())))
     }
 
     fn new(keys: &[usize], method: Method) -> Self {
@@ -72,13 +74,12 @@ impl Numbering {
             Method::Hashed(seen) => seen.intern(batch.project(&self.keys)?.columns(), numbers)?,
             Method::Dense(seen) => {
                 let keys = cast(batch.column(self.keys[0]), &DataType::Int64)?;
-                let keys = keys.as_primitive::<Int64Type>();
-                let ranges: Int64Array = keys.unary(|key| key >> LOW_BITS);
-                seen.intern(&[Arc::new(ranges)], numbers)?;
-                for (row, (number, key)) in numbers.iter_mut().zip(keys.values()).enumerate() {
-                    let low = if keys.is_valid(row) { *key as u8 } else { 0 };
-                    *number = *number << LOW_BITS | usize::from(low);
-                }
+                numbers.clear();
+                numbers.extend(keys.as_primitive::<Int64Type>().iter().map(|key| {
+                    let next = seen.len();
+                    let range = *seen.entry(key.map(|key| key >> LOW_BITS)).or_insert(next);
+                    range << LOW_BITS | usize::from(key.unwrap_or(0) as u8)
+                }));
             }
         }
         Ok(())
@@ -101,11 +102,8 @@ impl Numbering {
     pub fn bytes(&self) -> usize {
         match &self.method {
             Method::Single => 0,
-            Method::Hashed(seen) | Method::Dense(seen) => seen.size(),
+            Method::Hashed(seen) => seen.size(),
+            Method::Dense(seen) => seen.allocation_size(),
         }
     }
-}
-
-fn hash_table(keys: Schema) -> Result<Box<dyn GroupValues>> {
-    new_group_values(Arc::new(keys), &GroupOrdering::None)
 }
