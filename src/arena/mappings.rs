@@ -9,7 +9,7 @@
 //! in its holes would scatter the frames that later span them. A second zone has small pages, for
 //! when there is no room for a huge one.
 //!
-//! `madvise` is slow, so it is never called under the arena's lock: the calls are collected in a
+//! Freeing pages is slow, so it is never done under the arena's lock: they are collected in a
 //! [`PendingAdvice`], which the caller carries out afterwards.
 
 #![allow(unsafe_code)]
@@ -24,6 +24,8 @@ use crate::{
     pages::{PAGE_BYTES, RangeSet},
 };
 
+const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+const FLAGS: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
 const HUGE_PAGE_BYTES: u64 = 2 << 20;
 const FIRST_MAPPING_BYTES: u64 = 64 << 20;
 /// Each change of huge-page advice splits a mapping, and `vm.max_map_count` limits the pieces to
@@ -33,7 +35,6 @@ const MOST_GRANULES: u64 = 512;
 /// Calls to `madvise` that are yet to be made.
 #[derive(Debug, Default)]
 pub(crate) struct PendingAdvice {
-    huge: Vec<Range<u64>>,
     /// Pages to return to the operating system, each with the granules around them. They are in
     /// none of the arena's sets meanwhile.
     trimmed: Vec<(Range<u64>, Range<u64>)>,
@@ -41,14 +42,11 @@ pub(crate) struct PendingAdvice {
 
 impl PendingAdvice {
     pub(crate) fn is_empty(&self) -> bool {
-        self.huge.is_empty() && self.trimmed.is_empty()
+        self.trimmed.is_empty()
     }
 
     /// Makes the calls, and returns the pages that are now vacant.
     pub(super) fn carry_out(self) -> Vec<Range<u64>> {
-        for range in self.huge {
-            advise(range, Advice::LinuxHugepage);
-        }
         let release = |(pages, granules): (Range<u64>, Range<u64>)| {
             // Otherwise khugepaged would soon fill the hole again to make a huge page.
             advise(granules, Advice::LinuxNoHugepage);
@@ -130,8 +128,8 @@ impl Arena {
             true => zone.occupy(huge_len as u64, granule).ok(),
             false => zone.vacant.take_best_fit(huge_len as u64, granule),
         }?;
+        remap_as_huge(&range).ok()?;
         self.trim(room_bytes.saturating_sub(huge_len), advice);
-        advice.huge.push(range.clone());
         let end = range.start + len as u64;
         self.huge.cached.insert(end..range.end);
         self.used_bytes += len;
@@ -226,11 +224,9 @@ impl Zone {
     fn map(&mut self, len: u64) -> Result<()> {
         // The margin gives alignment, and keeps a frame from spanning two mappings.
         let mapped_len = len + 2 * HUGE_PAGE_BYTES;
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
         // SAFETY: the kernel chooses the address, so no existing memory is affected.
         let start =
-            unsafe { mm::mmap_anonymous(ptr::null_mut(), mapped_len as usize, access, flags) }
+            unsafe { mm::mmap_anonymous(ptr::null_mut(), mapped_len as usize, ACCESS, FLAGS) }
                 .map_err(|cause| Error::system("map memory for blocks", cause))?
                 .expose_provenance() as u64;
         advise(start..start + mapped_len, Advice::LinuxNoHugepage);
@@ -248,6 +244,16 @@ impl Drop for Zone {
             let _ = unsafe { mm::munmap(pointer(mapping), (mapping.end - mapping.start) as usize) };
         }
     }
+}
+
+/// Makes vacant granules fault in as huge pages. Advice alone would not: a granule that was returned
+/// piece by piece keeps its page table, and the kernel would fill that with small pages.
+fn remap_as_huge(granules: &Range<u64>) -> rustix::io::Result<()> {
+    let len = (granules.end - granules.start) as usize;
+    // SAFETY: the range is within a mapping of the arena, and no frame holds any of its pages.
+    unsafe { mm::mmap_anonymous(pointer(granules), len, ACCESS, FLAGS | MapFlags::FIXED) }?;
+    advise(granules.clone(), Advice::LinuxHugepage);
+    Ok(())
 }
 
 fn pointer(range: &Range<u64>) -> *mut c_void {

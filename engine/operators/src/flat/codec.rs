@@ -146,10 +146,9 @@ impl Codec {
                 let data = array.to_data();
                 FlatArray::uniform(*width, data.buffers()[0].slice(data.offset() * width))
             }
-            Self::Boolean => FlatArray::uniform(
-                1,
-                array.as_boolean().values().iter().map(u8::from).collect(),
-            ),
+            Self::Boolean => {
+                FlatArray::uniform(1, bits_to_bytes(array.as_boolean().values()).into())
+            }
             Self::Text | Self::Binary => flatten_strings(array)?,
             Self::Dictionary { codec, .. } => {
                 let dictionary = array.as_any_dictionary();
@@ -161,7 +160,7 @@ impl Codec {
             }
         };
         let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
-        flat.valid = nulls.map(|nulls| nulls.iter().map(u8::from).collect());
+        flat.valid = nulls.map(|nulls| bits_to_bytes(nulls.inner()));
         Ok(flat)
     }
 
@@ -211,6 +210,20 @@ impl Codec {
         };
         convert(array, to)
     }
+}
+
+/// A byte for each bit. A multiplication spreads eight bits at a time.
+fn bits_to_bytes(bits: &BooleanBuffer) -> Vec<u8> {
+    const ONES: u64 = 0x0101_0101_0101_0101;
+    let spread = |bits: u8| {
+        let one_in_each_byte = (u64::from(bits) * ONES) & 0x8040_2010_0804_0201;
+        ((one_in_each_byte + 0x7f * ONES) >> 7 & ONES).to_le_bytes()
+    };
+    let packed = bits.sliced();
+    let packed = packed[..bits.len().div_ceil(8)].iter();
+    let mut bytes = Vec::from_iter(packed.map(|&bits| spread(bits))).into_flattened();
+    bytes.truncate(bits.len());
+    bytes
 }
 
 fn flatten_strings(array: &ArrayRef) -> Result<FlatArray> {

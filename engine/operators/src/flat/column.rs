@@ -75,25 +75,26 @@ impl<'a> Column<'a> {
 
     /// Copies the values of `rows` end to end.
     pub(super) fn copy_varying(&self, rows: &[u32], to: &mut [u8]) {
-        let mut end = 0;
-        for &row in rows {
-            end += self.copy_value(row as usize, &mut to[end..]);
+        let values = rows.iter().map(|&row| self.padded_value(row as usize));
+        copy_values(values, to, |_, _| {});
+    }
+
+    #[inline]
+    pub(super) fn padded_value(&self, row: usize) -> PaddedValue<'a> {
+        let span = self.span(row..row + 1);
+        PaddedValue {
+            bytes: &self.bytes[span.start..],
+            len: span.len(),
         }
     }
 
-    /// Copies a value to the start of `to` and returns its length. Later bytes of `to` may change.
-    #[inline]
-    pub(super) fn copy_value(&self, row: usize, to: &mut [u8]) -> usize {
-        // A short value is copied with the bytes behind it, which the next value overwrites: a copy
-        // of constant length has no branch on the length to mispredict.
-        const SHORT: usize = 48;
-        let span = self.span(row..row + 1);
-        let from = &self.bytes[span.start..];
-        match (from.first_chunk::<SHORT>(), to.first_chunk_mut()) {
-            (Some(from), Some(to)) if span.len() <= SHORT => *to = *from,
-            _ => to[..span.len()].copy_from_slice(&from[..span.len()]),
+    /// Brings the column into the cache.
+    pub(super) fn warm(&self) {
+        warm(self.valid.unwrap_or_default());
+        if let Extents::Offsets(offsets) = self.extents {
+            warm(bytemuck::cast_slice(offsets));
         }
-        span.len()
+        warm(self.bytes);
     }
 
     /// The column of only these rows.
@@ -117,6 +118,52 @@ impl<'a> Column<'a> {
     pub fn overhead_bytes(&self) -> usize {
         let offset = self.width().map_or(size_of::<u32>(), |_| 0);
         usize::from(self.valid.is_some()) + offset
+    }
+}
+
+/// A value of `len` bytes, with all the bytes that follow it in its column.
+pub(super) struct PaddedValue<'a> {
+    bytes: &'a [u8],
+    len: usize,
+}
+
+/// Fills `to` with the values, and tells `note_end` the index of each and where it ends.
+///
+/// A value is moved with the bytes behind it, which the next value overwrites. The move has one size,
+/// about twice the mean length, so few values cost a call or a mispredicted branch.
+#[inline]
+pub(super) fn copy_values<'a>(
+    values: impl ExactSizeIterator<Item = PaddedValue<'a>>,
+    to: &mut [u8],
+    note_end: impl FnMut(usize, usize),
+) {
+    fn copy<'a, const MOVE_BYTES: usize>(
+        values: impl Iterator<Item = PaddedValue<'a>>,
+        to: &mut [u8],
+        mut note_end: impl FnMut(usize, usize),
+    ) {
+        let mut end = 0;
+        for (index, PaddedValue { bytes, len }) in values.enumerate() {
+            let room = &mut to[end..];
+            match (bytes.first_chunk::<MOVE_BYTES>(), room.first_chunk_mut()) {
+                (Some(padded), Some(room)) if len <= MOVE_BYTES => *room = *padded,
+                _ => copy_exactly(&bytes[..len], &mut room[..len]),
+            }
+            end += len;
+            note_end(index, end);
+        }
+    }
+
+    /// A function of its own, or the compiler merges the two copies into one of varying length.
+    #[inline(never)]
+    fn copy_exactly(from: &[u8], to: &mut [u8]) {
+        to.copy_from_slice(from);
+    }
+
+    match 2 * to.len() / values.len().max(1) {
+        ..=32 => copy::<32>(values, to, note_end),
+        33..=64 => copy::<64>(values, to, note_end),
+        _ => copy::<128>(values, to, note_end),
     }
 }
 

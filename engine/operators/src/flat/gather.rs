@@ -5,9 +5,10 @@ use std::ops::Range;
 use arrow::buffer::MutableBuffer;
 use spillring::Pool;
 
+use super::column::copy_values;
 use super::page::{ColumnSlot, PageBuilder, Shape};
 use super::table::ColumnBuffer;
-use super::{Column, Columns, StoredPage, Table, warm};
+use super::{Column, Columns, StoredPage, Table};
 use crate::Result;
 
 /// Rows named by source and row, packed into the low bits of words whose high bits are ignored.
@@ -50,6 +51,8 @@ pub(crate) struct Lookup<'a> {
     columns: Vec<Column<'a>>,
     /// Each source's bytes again, densely, for the loops over uniform values.
     bytes: Vec<&'a [u8]>,
+    /// Each source's validity likewise. It is empty if no row is NULL.
+    valid: Vec<&'a [u8]>,
     width: Option<usize>,
     nullable: bool,
 }
@@ -59,6 +62,11 @@ impl<'a> Lookup<'a> {
         let width = columns.first().and_then(Column::width);
         Self {
             bytes: columns.iter().map(|column| column.bytes).collect(),
+            valid: Vec::from_iter(
+                columns
+                    .iter()
+                    .map(|column| column.valid.unwrap_or_default()),
+            ),
             width: width.filter(|_| columns.iter().all(|column| column.width() == width)),
             nullable: columns.iter().any(|column| column.valid.is_some()),
             columns,
@@ -75,7 +83,7 @@ impl<'a> Lookup<'a> {
 
     #[inline]
     pub fn is_valid(&self, (source, row): (usize, usize)) -> bool {
-        self.columns[source].is_valid(row)
+        self.valid[source].get(row).is_none_or(|&valid| valid != 0)
     }
 
     #[inline]
@@ -134,12 +142,10 @@ impl<'a> Lookup<'a> {
     }
 
     fn gather_varying(&self, rows: Positions, slot: ColumnSlot) {
-        let mut end = 0;
-        slot.offsets[0] = 0;
-        for (offset, (source, row)) in slot.offsets[1..].iter_mut().zip(rows.iter()) {
-            end += self.columns[source].copy_value(row, &mut slot.bytes[end..]);
-            *offset = end as u32;
-        }
+        let ColumnSlot { offsets, bytes, .. } = slot;
+        let values = (rows.iter()).map(|(source, row)| self.columns[source].padded_value(row));
+        offsets[0] = 0;
+        copy_values(values, bytes, |index, end| offsets[index + 1] = end as u32);
     }
 }
 
@@ -208,7 +214,7 @@ impl<'a> Gather<'a> {
         let is_dense = gathered_rows * 4 >= self.row_counts.iter().sum();
         for (index, lookup) in self.lookups.iter().enumerate() {
             if is_dense {
-                lookup.bytes.iter().for_each(|bytes| warm(bytes));
+                lookup.columns.iter().for_each(Column::warm);
             }
             for (builder, rows) in builders.iter_mut().zip(parts) {
                 lookup.gather(*rows, builder.slot(index));

@@ -26,7 +26,37 @@ enum Method {
     Hashed(Box<dyn GroupValues>),
     /// A hash table holds each range of 256 integers that has a key, and all integers of that range
     /// get numbers. Keys that lie close together thus take no memory beside their states.
-    Dense(HashMap<Option<i64>, usize>),
+    Dense(Ranges),
+}
+
+/// Numbers ranges of keys. A direct-mapped cache spares the hashing of those that lie together.
+struct Ranges {
+    numbers: HashMap<i64, usize>,
+    cache: Vec<(i64, usize)>,
+}
+
+impl Ranges {
+    const CACHED: usize = 16 << 10;
+    /// No key's range is as low as these.
+    const NULLS: i64 = i64::MIN;
+    const VACANT: i64 = i64::MIN + 1;
+
+    fn new() -> Self {
+        Self {
+            numbers: HashMap::new(),
+            cache: vec![(Self::VACANT, 0); Self::CACHED],
+        }
+    }
+
+    #[inline]
+    fn number_of(&mut self, range: i64) -> usize {
+        let cached = &mut self.cache[range as usize % Self::CACHED];
+        if cached.0 != range {
+            let next = self.numbers.len();
+            *cached = (range, *self.numbers.entry(range).or_insert(next));
+        }
+        cached.1
+    }
 }
 
 impl Numbering {
@@ -51,7 +81,7 @@ impl Numbering {
         let [Int32 | Int64 | UInt32 | Date32] = types[..] else {
             return None;
         };
-        Some(Self::new(keys, Method::Dense(HashMap::new())))
+        Some(Self::new(keys, Method::Dense(Ranges::new())))
     }
 
     fn new(keys: &[usize], method: Method) -> Self {
@@ -76,8 +106,7 @@ impl Numbering {
                 let keys = cast(batch.column(self.keys[0]), &DataType::Int64)?;
                 numbers.clear();
                 numbers.extend(keys.as_primitive::<Int64Type>().iter().map(|key| {
-                    let next = seen.len();
-                    let range = *seen.entry(key.map(|key| key >> LOW_BITS)).or_insert(next);
+                    let range = seen.number_of(key.map_or(Ranges::NULLS, |key| key >> LOW_BITS));
                     range << LOW_BITS | usize::from(key.unwrap_or(0) as u8)
                 }));
             }
@@ -95,7 +124,7 @@ impl Numbering {
         match &self.method {
             Method::Single => 1,
             Method::Hashed(seen) => seen.len(),
-            Method::Dense(seen) => seen.len() << LOW_BITS,
+            Method::Dense(seen) => seen.numbers.len() << LOW_BITS,
         }
     }
 
@@ -103,7 +132,7 @@ impl Numbering {
         match &self.method {
             Method::Single => 0,
             Method::Hashed(seen) => seen.size(),
-            Method::Dense(seen) => seen.allocation_size(),
+            Method::Dense(seen) => seen.numbers.allocation_size(),
         }
     }
 }
