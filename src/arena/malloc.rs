@@ -12,6 +12,11 @@ const CROWDED_MMAP_THRESHOLD_BYTES: usize = 64 << 10;
 /// The lower threshold starts at the first number of queries, and ends below the second.
 const CROWDED_QUERIES: (usize, usize) = (8, 4);
 
+/// A heap that has grown by this much is searched for free pages.
+const TRIM_STEP_BYTES: usize = 2 << 20;
+
+/// The end of the heap when it was last trimmed, or its lowest end since.
+static TRIMMED_END: AtomicUsize = AtomicUsize::new(usize::MAX);
 /// Zero until [`tune_allocator`] is called.
 static THRESHOLD_BYTES: AtomicUsize = AtomicUsize::new(0);
 
@@ -22,8 +27,9 @@ static THRESHOLD_BYTES: AtomicUsize = AtomicUsize::new(0);
 /// it keeps up to 64 MiB of free memory in each. A reservation that was given back then still
 /// counts in the RSS. This uses one arena, keeps at most 4 MiB free at the top of the heap, and
 /// returns buffers of 1 MiB or more as they are freed, or of 64 KiB or more while a runtime has
-/// eight or more queries. It affects the whole process, so the runtime never calls it by itself.
-/// With another C library it does nothing.
+/// eight or more queries. While a runtime spills, it then also returns the free pages inside the heap.
+/// It affects the whole process, so the runtime never calls it by itself. With another C library it
+/// does nothing.
 pub fn tune_allocator() {
     #[cfg(target_env = "gnu")]
     // SAFETY: `mallopt` takes no pointer, and sets these parameters under the allocator's lock.
@@ -45,6 +51,32 @@ pub(crate) fn adapt_to(queries: usize) {
         }
         _ => {}
     }
+}
+
+/// Returns the free pages inside a tuned heap to the system.
+///
+/// Small allocations that live long lie between freed buffers, and leave gaps that are just too short
+/// for the next aligned buffer. glibc by itself returns only the free end of the heap.
+pub(crate) fn trim() {
+    #[cfg(target_env = "gnu")]
+    if THRESHOLD_BYTES.load(Relaxed) > 0 {
+        // SAFETY: `malloc_trim` touches only free chunks, under the allocator's lock.
+        unsafe { libc::malloc_trim(0) };
+        TRIMMED_END.store(heap_end(), Relaxed);
+    }
+}
+
+/// [`trim`], if the heap has grown since. Otherwise it costs no system call.
+pub(crate) fn trim_if_grown() {
+    let end = heap_end();
+    if end.saturating_sub(TRIMMED_END.fetch_min(end, Relaxed)) >= TRIM_STEP_BYTES {
+        trim();
+    }
+}
+
+fn heap_end() -> usize {
+    // SAFETY: without an increment, `sbrk` only reads the program break.
+    unsafe { libc::sbrk(0) }.addr()
 }
 
 fn set_threshold(bytes: usize) {

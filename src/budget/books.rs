@@ -279,7 +279,7 @@ impl Books {
         claimable(self)
     }
 
-    /// Raises the guarantee by `bytes`, which must be claimable.
+    /// Raises the guarantee by `bytes`. What is not claimable of them is a debt.
     pub(super) fn claim(&mut self, account: &Account, bytes: usize, kind: ClaimKind) {
         let entry = &mut self.entries[account.id];
         if kind == ClaimKind::Firm {

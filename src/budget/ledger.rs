@@ -285,6 +285,11 @@ impl Ledger {
         Ok(raise)
     }
 
+    /// Raises the guarantee by `bytes` with a soft claim, whoever loses by it.
+    pub(crate) fn overclaim(self: &Arc<Self>, account: &Account, bytes: usize) {
+        self.update(|state| state.books.claim(account, bytes, ClaimKind::Soft));
+    }
+
     pub(crate) fn unclaim(self: &Arc<Self>, account: &Account, bytes: usize, kind: ClaimKind) {
         if bytes > 0 {
             self.update(|state| state.books.unclaim(account, bytes, kind));

@@ -105,7 +105,9 @@ impl Reservation {
         let manager = &shard.manager;
         if bytes > old_bytes {
             if let Some(claim) = &mut self.claim {
-                let _ = claim.grow(0, bytes - old_bytes);
+                // Even a debt leaves the minimum whole.
+                manager.ledger.overclaim(&shard.account, bytes - old_bytes);
+                claim.bytes += bytes - old_bytes;
             }
             manager.ledger.overspend(&shard.account, bytes - old_bytes);
             shard.update(|state| state.force_reserve(bytes - old_bytes));

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::{batch::write_batch, demote::Demoter, encode::Encoder, staging::Staging};
 use crate::{
+    arena::malloc,
     buffer::{Manager, Shard},
     evict::rebalance,
     sync::Work,
@@ -65,7 +66,7 @@ impl Spiller {
         is_over && self.demoter.is_idle()
     }
 
-    /// Gives back the disk space, records and staging pages that lie unused.
+    /// Gives back the disk space, records, staging pages and heap that lie unused.
     pub(crate) fn upkeep(&self) {
         for shard in self.manager.shards().iter() {
             shard.maintain(|state| state.shrink());
@@ -73,6 +74,7 @@ impl Spiller {
         self.manager.storage.trim();
         self.manager.records.unmap_pages();
         self.staging.trim();
+        malloc::trim();
     }
 
     /// The pool whose turn it is to be written, and what all pools have queued.
@@ -149,6 +151,7 @@ impl Worker {
         if rebalances {
             rebalance(manager);
             self.spiller.demoter.step();
+            malloc::trim_if_grown();
         }
         let writes = manager.signal.take(Work::Write);
         if writes {

@@ -308,3 +308,14 @@ fn shutting_down_fails_waits_and_frees_all_but_pinned_blocks() {
     assert_eq!(pool.stats().used_bytes, LEN);
     assert!(runtime.stats().tiers[0].used_bytes <= LEN as u64);
 }
+
+#[test]
+fn a_debt_above_the_minimum_leaves_the_minimum_for_pins() {
+    let runtime = runtime(16 * MIB);
+    let pool = pool(&runtime, MIB);
+    let mut table = pool.reservation_above_minimum();
+    table.force_resize(17 * MIB);
+    check_all(&fill(&pool, 3, MIB));
+    drop(table);
+    assert_eq!(pool.claim(16 * MIB).bytes(), 14 * MIB);
+}
