@@ -189,7 +189,12 @@ impl Aggregator {
     /// `may_bypass` says whether rows of the kind that was added can be stored as they are.
     fn make_room(&mut self, added_rows: usize, may_bypass: bool) -> Result<()> {
         self.table_rows += added_rows;
-        let bytes = self.table.size_bytes();
+        // Slots double at once, so that is paid for, or refused, a step ahead.
+        let growth_bytes = match self.plan.key_count() {
+            0 => 0,
+            _ => self.table.growth_bytes(added_rows),
+        };
+        let bytes = self.table.size_bytes() + growth_bytes;
         self.table_bytes = self.table_bytes.max(bytes);
         self.budget.note_held(self.table_bytes);
         let wanted_bytes = self.wanted_bytes();

@@ -70,6 +70,11 @@ impl GroupTable {
         self.keys.size_bytes() + self.len() * self.plan.group_bytes() + values.sum::<usize>()
     }
 
+    /// By how much the table would grow at once, before a lookup of so many rows.
+    pub fn growth_bytes(&self, rows: usize) -> usize {
+        self.keys.growth_bytes(rows)
+    }
+
     /// Forgets the groups and keeps their memory.
     pub fn clear(&mut self) {
         self.keys.clear();

@@ -51,6 +51,11 @@ impl KeyTable {
         self.keys.total_bytes() + size_of_val(self.slots.as_slice()) + self.direct.size_bytes()
     }
 
+    /// By how much the slots would grow before a lookup of so many rows.
+    pub fn growth_bytes(&self, rows: usize) -> usize {
+        slots_for(self.len() + rows).saturating_sub(self.slots.len()) * size_of::<u64>()
+    }
+
     /// Forgets the keys and keeps their memory.
     pub fn clear(&mut self) {
         self.slots.fill(0);
@@ -168,7 +173,7 @@ impl KeyTable {
     }
 
     fn reserve(&mut self, keys: usize) {
-        let wanted = (keys * 2).next_power_of_two();
+        let wanted = slots_for(keys);
         if wanted <= self.slots.len() {
             return;
         }
@@ -181,6 +186,10 @@ impl KeyTable {
             self.slots[at] = slot;
         }
     }
+}
+
+fn slots_for(keys: usize) -> usize {
+    (keys * 2).next_power_of_two()
 }
 
 #[inline]
