@@ -10,6 +10,7 @@ mod intervals;
 mod names;
 mod operand_types;
 mod partition_filters;
+mod projections;
 mod size;
 mod subquery;
 mod timestamps;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::ScalarUDF;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 
 use self::arithmetic::CheckArithmetic;
@@ -42,6 +44,11 @@ pub(crate) fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     };
     for rule in optimizers.iter_mut().filter(is_replaced) {
         *rule = Arc::new(asof::EliminateOtherOuterJoins);
+    }
+    for index in (0..optimizers.len()).rev() {
+        if optimizers[index].name() == OptimizeProjections::new().name() {
+            optimizers.insert(index, Arc::new(projections::MarkRedefinedColumns));
+        }
     }
     optimizers.insert(0, Arc::new(CheckArithmetic::OfConstants));
     optimizers.push(Arc::new(CheckArithmetic::Everywhere));

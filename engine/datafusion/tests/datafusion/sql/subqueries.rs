@@ -158,3 +158,21 @@ async fn a_correlated_subquery_sees_only_its_own_rows() {
         ])
         .await;
 }
+
+#[tokio::test]
+async fn each_of_several_equal_select_lists_is_applied() {
+    let rows = "(select 2 x, 7 y union all select 3, 8)";
+    let nested = |lists: &[&str]| {
+        let select = |from: String, list: &&str| format!("(select {list} from {from})");
+        let query = lists.iter().fold(rows.to_owned(), select);
+        format!("select * from {query} order by 1")
+    };
+    let cases = [
+        (nested(&["x + 1 x", "x + 1 x", "x + 1 x"]), "5|6"),
+        (nested(&["x + 1 x", "x + 1 x", "x"]), "4|5"),
+        (nested(&["x * x x", "x * x x, 1 y", "x * x x"]), "256|6561"),
+        (nested(&["y x, x y", "y x, x y"]), "2 7|3 8"),
+        (nested(&["x z", "z + 1 x", "x z", "z + 1 x"]), "4|5"),
+    ];
+    Session::new().gives(&cases).await;
+}
