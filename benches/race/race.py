@@ -69,7 +69,9 @@ def against_peers(options: argparse.Namespace, report: Report) -> bool:
     packages = sorted({peer.engine.partition("-")[0] for peer in peers})
     size = f"Scale {options.scale}" if is_tpc else f"{options.rows:,} rows"
     versions = ", ".join(f"{package} {version(package)}" for package in packages)
-    report.say(f"{size}, {options.runs} runs, {versions}. Results checked: {options.check}.\n")
+    whose = {"none": "No", "ours": "Only spillring's", "all": "All"}[options.check]
+    runs = "one run" if options.runs == 1 else f"{options.runs} runs"
+    report.say(f"{size}, {runs}, {versions}. {whose} results were checked.\n")
     report.head("query", *contestants, "over the fastest")
     ratios, faults = {}, []
     for job in jobs(options):
