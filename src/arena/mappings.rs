@@ -78,6 +78,8 @@ struct Zone {
     mappings: Vec<Range<u64>>,
     cached: RangeSet,
     vacant: RangeSet,
+    /// A remapping that fails may leave a gap for others to map, so the zone is then never unmapped.
+    may_have_gap: bool,
 }
 
 impl Arena {
@@ -128,7 +130,10 @@ impl Arena {
             true => zone.occupy(huge_len as u64, granule).ok(),
             false => zone.vacant.take_best_fit(huge_len as u64, granule),
         }?;
-        remap_as_huge(&range).ok()?;
+        if remap_as_huge(&range).is_err() {
+            zone.may_have_gap = true;
+            return None;
+        }
         self.trim(room_bytes.saturating_sub(huge_len), advice);
         let end = range.start + len as u64;
         self.huge.cached.insert(end..range.end);
@@ -161,9 +166,9 @@ impl Arena {
     pub(super) fn trim(&mut self, resident_bytes: usize, advice: &mut PendingAdvice) {
         while self.resident_bytes() > resident_bytes {
             let excess = (self.resident_bytes() - resident_bytes).next_multiple_of(PAGE_BYTES);
-            let (pages, granules) = match self.small.cached.take_from_shortest(excess as u64) {
+            let (pages, granules) = match self.small.take_to_trim(excess) {
                 Some(pages) => (pages, 0..0),
-                None => match self.huge.cached.take_from_shortest(excess as u64) {
+                None => match self.huge.take_to_trim(excess) {
                     Some(pages) => (pages.clone(), self.huge.granules_around(&pages)),
                     None => return,
                 },
@@ -186,6 +191,14 @@ impl Arena {
 }
 
 impl Zone {
+    /// Where the host's pages are larger than ours, a short run may hold none of them whole.
+    fn take_to_trim(&mut self, bytes: usize) -> Option<Range<u64>> {
+        match rustix::param::page_size() > PAGE_BYTES {
+            true => self.cached.take_some(bytes as u64),
+            false => self.cached.take_from_shortest(bytes as u64),
+        }
+    }
+
     fn mapping_of(&self, pages: &Range<u64>) -> Option<&Range<u64>> {
         (self.mappings.iter()).find(|mapping| mapping.contains(&pages.start))
     }
@@ -239,7 +252,7 @@ impl Zone {
 
 impl Drop for Zone {
     fn drop(&mut self) {
-        for mapping in &self.mappings {
+        for mapping in self.mappings.iter().filter(|_| !self.may_have_gap) {
             // SAFETY: the holder of a frame keeps the arena alive, so no frame is left.
             let _ = unsafe { mm::munmap(pointer(mapping), (mapping.end - mapping.start) as usize) };
         }

@@ -81,11 +81,11 @@ impl Staging {
         Some(permit)
     }
 
-    /// Returns the pages to the operating system, unless the area is in use.
+    /// Returns the pages to the operating system: while the area is in use, those past its capacity.
     pub(super) fn trim(&self) {
-        if self.permitted_bytes.load(SeqCst) == 0 {
-            self.frames.trim_to(0);
-        }
+        let is_idle = self.permitted_bytes.load(SeqCst) == 0;
+        let kept_bytes = if is_idle { 0 } else { self.capacity_bytes() };
+        self.frames.trim_to(kept_bytes);
     }
 }
 
