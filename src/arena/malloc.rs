@@ -12,6 +12,8 @@ const CROWDED_MMAP_THRESHOLD_BYTES: usize = 64 << 10;
 /// The lower threshold starts at the first number of queries, and ends below the second.
 const CROWDED_QUERIES: (usize, usize) = (8, 4);
 
+/// What stays free at the end of a trimmed heap, so that batches in a queue cause no page faults.
+const TOP_PAD_BYTES: usize = 2 << 20;
 /// A heap that has grown by this much is searched for free pages.
 const TRIM_STEP_BYTES: usize = 2 << 20;
 
@@ -36,6 +38,7 @@ pub fn tune_allocator() {
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TOP_PAD, TOP_PAD_BYTES as libc::c_int);
     }
     set_threshold(MMAP_THRESHOLD_BYTES);
 }
@@ -61,7 +64,7 @@ pub(crate) fn trim() {
     #[cfg(target_env = "gnu")]
     if THRESHOLD_BYTES.load(Relaxed) > 0 {
         // SAFETY: `malloc_trim` touches only free chunks, under the allocator's lock.
-        unsafe { libc::malloc_trim(0) };
+        unsafe { libc::malloc_trim(TOP_PAD_BYTES) };
         TRIMMED_END.store(heap_end(), Relaxed);
     }
 }

@@ -18,6 +18,9 @@ use super::{
 };
 use crate::error::{Error, Result};
 
+/// Reads wait while a hole is punched, so a long one is punched in steps of this size.
+const PUNCH_BYTES: u64 = 16 << 20;
+
 /// Every folder's file, in the order of the tiers.
 pub(crate) struct Files {
     files: Vec<File>,
@@ -89,9 +92,12 @@ impl Files {
     /// In a file without holes, space is unused only when all of it is.
     pub(super) fn punch(&self, extent: Extent) {
         let file = &self.files[extent.folder()];
+        let end = extent.offset() + extent.bytes();
         // If it fails, the space is still reused, and is freed with the file.
         let _ = match self.can_punch_holes(extent.folder()) {
-            true => file.punch_hole(extent.offset(), extent.bytes()),
+            true => (extent.offset()..end)
+                .step_by(PUNCH_BYTES as usize)
+                .try_for_each(|start| file.punch_hole(start, PUNCH_BYTES.min(end - start))),
             false => file.clear(),
         };
     }
