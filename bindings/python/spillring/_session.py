@@ -10,9 +10,14 @@ from . import _native
 from ._errors import UsageError
 from ._progress import ProgressLine, is_watched
 
+# glibc keeps twice the largest buffer that was ever freed. Until one of this size has been, it
+# returns each batch's memory to the system, and the next batch pays for the page faults.
+WARM_UP_BYTES = 3 << 20
+
 
 class Session:
     def __init__(self, flags: list[str], threads: int | None, progress: bool | None) -> None:
+        bytes(WARM_UP_BYTES)
         self._handle: _native._Session | None = _native.connect(flags, threads)
         self._process = os.getpid()
         self._progress = progress
