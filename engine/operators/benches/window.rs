@@ -17,6 +17,8 @@ const BATCH_ROWS: usize = 8_000;
 const WIDTHS: [usize; 4] = [11, 1_001, 4_001, 1_000_001];
 /// The baseline is timed on as many rows as make about this many steps of its fold.
 const BASELINE_STEPS: usize = 32_000_000;
+/// Threads are compared on more rows, so that starting them is a small part of the time.
+const LONG_ROWS: usize = 8 * ROWS;
 const ROUNDS: usize = 3;
 
 const TIME: usize = 0;
@@ -39,7 +41,7 @@ fn runtime(limit_bytes: usize) -> Runtime {
     builder.with_memory_limit(limit_bytes).build().unwrap()
 }
 
-fn batches() -> Vec<RecordBatch> {
+fn batches(rows: usize) -> Vec<RecordBatch> {
     let (mut rng, mut group) = (fastrand::Rng::with_seed(1), 0);
     let batch = |start: usize| {
         let rows = || start as i64..(start + BATCH_ROWS) as i64;
@@ -62,7 +64,7 @@ fn batches() -> Vec<RecordBatch> {
         let columns: [ArrayRef; 5] = [time, float, text, integer, groups];
         RecordBatch::try_from_iter(["t", "f", "s", "i", "g"].into_iter().zip(columns)).unwrap()
     };
-    (0..ROWS).step_by(BATCH_ROWS).map(batch).collect()
+    (0..rows).step_by(BATCH_ROWS).map(batch).collect()
 }
 
 fn ahead(function: &Function, width: usize) -> Call {
@@ -297,9 +299,9 @@ impl Bench {
             let round = |_| {
                 windows
                     .each_ref()
-                    .map(|window| self.time(&self.roomy, window, ROWS, ROWS))
+                    .map(|window| self.time(&self.roomy, window, LONG_ROWS, LONG_ROWS))
             };
-            let rounds: Vec<_> = (0..5 * ROUNDS).map(round).collect();
+            let rounds: Vec<_> = (0..2 * ROUNDS).map(round).collect();
             let [one, two] = [0, 1].map(|index| least(rounds.iter().map(|round| round[index])));
             println!("{name:<28}{one:7.1}{two:7.1}{:7.2}x", one / two);
             report.insert(
@@ -321,7 +323,7 @@ fn main() {
         .find(|argument| !argument.starts_with('-'));
     let runs = |part: &str| only.as_ref().is_none_or(|only| only == part);
     let bench = Bench {
-        batches: batches(),
+        batches: batches(ROWS),
         roomy: runtime(512 << 20),
     };
     let mut report = Map::new();
@@ -338,7 +340,8 @@ fn main() {
         bench.growth(&mut report);
     }
     if runs("threads") {
-        bench.threads(&mut report);
+        let batches = batches(LONG_ROWS);
+        Bench { batches, ..bench }.threads(&mut report);
     }
     println!("{}", Value::Object(report));
 }
