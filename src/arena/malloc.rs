@@ -2,7 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
 
 /// Buffers of this size or more are mapped on their own, and so return to the system when freed.
 const MMAP_THRESHOLD_BYTES: usize = 1 << 20;
@@ -14,11 +19,10 @@ const CROWDED_QUERIES: (usize, usize) = (8, 4);
 
 /// What stays free at the end of a trimmed heap, so that batches in a queue cause no page faults.
 const TOP_PAD_BYTES: usize = 2 << 20;
-/// A heap that has grown by this much is searched for free pages.
-const TRIM_STEP_BYTES: usize = 2 << 20;
+/// A busy query touches about 2 MiB of the heap's free pages in this time.
+const TRIM_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The end of the heap when it was last trimmed, or its lowest end since.
-static TRIMMED_END: AtomicUsize = AtomicUsize::new(usize::MAX);
+static LAST_TRIM: Mutex<Option<Instant>> = Mutex::new(None);
 /// Zero until [`tune_allocator`] is called.
 static THRESHOLD_BYTES: AtomicUsize = AtomicUsize::new(0);
 
@@ -60,26 +64,18 @@ pub(crate) fn adapt_to(queries: usize) {
 ///
 /// Small allocations that live long lie between freed buffers, and leave gaps that are just too short
 /// for the next aligned buffer. glibc by itself returns only the free end of the heap.
-pub(crate) fn trim() {
-    #[cfg(target_env = "gnu")]
-    if THRESHOLD_BYTES.load(Relaxed) > 0 {
+pub(crate) fn trim_if_due() {
+    if THRESHOLD_BYTES.load(Relaxed) > 0
+        && let Some(mut last) = LAST_TRIM.try_lock()
+        && last.is_none_or(|last| last.elapsed() >= TRIM_INTERVAL)
+    {
+        #[cfg(target_env = "gnu")]
         // SAFETY: `malloc_trim` touches only free chunks, under the allocator's lock.
-        unsafe { libc::malloc_trim(TOP_PAD_BYTES) };
-        TRIMMED_END.store(heap_end(), Relaxed);
+        unsafe {
+            libc::malloc_trim(TOP_PAD_BYTES);
+        }
+        *last = Some(Instant::now());
     }
-}
-
-/// [`trim`], if the heap has grown since. Otherwise it costs no system call.
-pub(crate) fn trim_if_grown() {
-    let end = heap_end();
-    if end.saturating_sub(TRIMMED_END.fetch_min(end, Relaxed)) >= TRIM_STEP_BYTES {
-        trim();
-    }
-}
-
-fn heap_end() -> usize {
-    // SAFETY: without an increment, `sbrk` only reads the program break.
-    unsafe { libc::sbrk(0) }.addr()
 }
 
 fn set_threshold(bytes: usize) {

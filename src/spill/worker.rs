@@ -74,7 +74,7 @@ impl Spiller {
         self.manager.storage.trim();
         self.manager.records.unmap_pages();
         self.staging.trim();
-        malloc::trim();
+        malloc::trim_if_due();
     }
 
     /// The pool whose turn it is to be written, and what all pools have queued.
@@ -151,7 +151,7 @@ impl Worker {
         if rebalances {
             rebalance(manager);
             self.spiller.demoter.step();
-            malloc::trim_if_grown();
+            malloc::trim_if_due();
         }
         let writes = manager.signal.take(Work::Write);
         if writes {
