@@ -17,7 +17,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
-use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -381,11 +381,9 @@ fn feed(
     for batch in stage.open(&job, partition, columns)?.batches {
         let batch = batch.map_err(to_host)?;
         let batch_bytes = value_bytes_of(&batch);
-        let large = (batch_bytes > LARGE_BATCH_BYTES).then(|| {
-            make_room_for_copies(batch_bytes, &job.context);
-            oneshot::channel()
-        });
-        let (pause, resumed) = large.unzip();
+        let is_large = batch_bytes > LARGE_BATCH_BYTES;
+        let room = is_large.then(|| make_room_for_copies(batch_bytes, &job.context));
+        let (pause, resumed) = room.as_ref().map(|_| oneshot::channel()).unzip();
         if sender.blocking_send(Ok(Delivery { batch, pause })).is_err() {
             break;
         }
@@ -396,12 +394,14 @@ fn feed(
 }
 
 /// A batch is large only if one of its rows is, and whoever reads it makes copies that nobody has
-/// reserved. This evicts blocks for them. It keeps no reservation, since the operator may need that
-/// memory itself for the next such row.
-fn make_room_for_copies(batch_bytes: usize, context: &TaskContext) {
+/// reserved. This evicts blocks for them. Half of the room stays reserved, or prefetches would fill
+/// it. The operator's other threads may need the rest for the next such row.
+fn make_room_for_copies(batch_bytes: usize, context: &TaskContext) -> MemoryReservation {
     let room = MemoryConsumer::new("large rows").register(context.memory_pool());
     let mut copies = (1..=COPIES_IN_TRANSIT).rev();
-    copies.find(|copies| room.try_grow(copies * batch_bytes).is_ok());
+    let copies = copies.find(|copies| room.try_grow(copies * batch_bytes).is_ok());
+    room.resize(copies.unwrap_or(0) / 2 * batch_bytes);
+    room
 }
 
 fn describe(panic: Box<dyn std::any::Any + Send>) -> datafusion::error::DataFusionError {
