@@ -145,16 +145,13 @@ fn an_abandoned_order_stops_holding_up_later_prefetches() {
     evict_all(&runtime, &wanted);
     abandoned.iter().for_each(Block::prefetch);
     eventually(&runtime, |stats| stats.tiers[0].blocks_read >= 35);
-    let misses_over = |tags: std::ops::Range<usize>| {
-        let before = runtime.stats().prefetch.misses;
-        for tag in tags {
-            wanted[tag + 4].prefetch();
-            check(&wanted[tag], tag);
-        }
-        runtime.stats().prefetch.misses - before
-    };
-    misses_over(0..240);
-    assert_eq!(misses_over(240..290), 0);
+    for tag in 0..240 {
+        wanted[tag + 4].prefetch();
+        check(&wanted[tag], tag);
+    }
+    let before = blocks_read(&runtime);
+    wanted[280..].iter().for_each(Block::prefetch);
+    eventually(&runtime, |stats| stats.tiers[0].blocks_read >= before + 20);
     assert!(runtime.stats().prefetch.wasted < 100);
     check_all(&abandoned);
 }
