@@ -4,7 +4,10 @@
 //! Victims are chosen ahead of need, between a high and a low watermark. Blocks hinted `Later` go
 //! first. After them, pools that are over their share lose blocks before those that are not.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    cmp::Reverse,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use crate::{
     budget::Query,
@@ -232,14 +235,17 @@ impl<'a> Scope<'a> {
 
     fn next_donor(&self, pressure: Pressure) -> Option<(&'a Arc<Shard>, Rank)> {
         let offers = self.summaries().filter_map(|(shard, summary)| {
-            let excess = signed(summary.staying()) - signed(shard.account.share_bytes());
+            let share_bytes = shard.account.share_bytes();
+            let is_over = summary.staying() > share_bytes;
+            // Pools write behind in proportion to their shares, so the faster has the longer queue.
+            let fill = ((summary.staying() as u128) << 16) / share_bytes.max(1) as u128;
             let rank = summary.rank?;
             let is_allowed = match pressure {
                 Pressure::Mild => rank == Rank::Later,
-                Pressure::Firm => rank <= Rank::Unhinted || (rank == Rank::Soon && excess > 0),
+                Pressure::Firm => rank <= Rank::Unhinted || (rank == Rank::Soon && is_over),
                 Pressure::Urgent => true,
             };
-            is_allowed.then_some(((rank != Rank::Later, excess <= 0, rank, -excess), shard))
+            is_allowed.then_some(((rank != Rank::Later, !is_over, rank, Reverse(fill)), shard))
         });
         let (order, shard) = offers.min_by_key(|&(order, _)| order)?;
         Some((shard, order.2))

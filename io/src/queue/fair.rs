@@ -1,13 +1,17 @@
 //! Whose turn it is: start-time fair queueing among ranks, and among the clients in a rank.
 //!
 //! Each contender has a tag, the device time that it has had over its weight, and the lowest tag
-//! goes next. One that was idle starts from the present, so idleness earns no credit.
+//! goes next. One that was idle starts from the present, so idleness earns no credit, except that
+//! a client may make up the few turns that it missed while it refilled its queue.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::entry::{FlowId, RequestId};
 use super::rank::{Lane, Rank};
+
+/// The device time that a client may make up.
+const GRACE: Duration = Duration::from_millis(4);
 
 struct Flow {
     id: FlowId,
@@ -18,6 +22,11 @@ struct Flow {
 }
 
 impl Flow {
+    /// The lowest tag that the flow may have when others have come as far as `present`.
+    fn earliest_tag(&self, present: f64) -> f64 {
+        present - GRACE.as_secs_f64() / self.weight
+    }
+
     fn oldest(&self) -> Option<RequestId> {
         self.requests
             .first_key_value()
@@ -28,10 +37,10 @@ impl Flow {
 #[derive(Default)]
 struct RankState {
     tag: f64,
-    /// The tag of the flow that last had its turn.
+    /// The highest tag with which a flow has had its turn.
     present: f64,
     queued: usize,
-    /// An empty flow stays until the present has caught up with what it owes.
+    /// An empty flow stays until the present has passed its tag by the grace.
     flows: Vec<Flow>,
 }
 
@@ -117,11 +126,11 @@ impl FairShare {
             .iter_mut()
             .filter(|flow| is_ready(flow))
             .min_by(|a, b| a.tag.total_cmp(&b.tag))?;
-        flow.tag = flow.tag.max(rank.present);
-        let (present, request) = (flow.tag, flow.oldest());
+        flow.tag = flow.tag.max(flow.earliest_tag(rank.present));
+        let (present, request) = (flow.tag.max(rank.present), flow.oldest());
         rank.present = present;
         rank.flows
-            .retain(|flow| !flow.requests.is_empty() || flow.tag > present);
+            .retain(|flow| !flow.requests.is_empty() || flow.tag > flow.earliest_tag(present));
         request
     }
 
