@@ -187,16 +187,15 @@ impl Tiers {
     }
 
     /// The free space to give back to the file system, before anything else is written.
-    pub(super) fn take_surplus(&mut self) -> Vec<Extent> {
+    /// `were_read` says for each tier whether it has been read since the last call.
+    pub(super) fn take_surplus(&mut self, were_read: &[bool]) -> Vec<Extent> {
         let mut surplus = Vec::new();
         for (index, folder) in self.folders.iter_mut().enumerate() {
-            surplus.extend(
-                folder
-                    .space
-                    .take_surplus()
-                    .into_iter()
-                    .map(|run| Extent::new(index, run)),
-            );
+            if were_read[folder.tier.0] {
+                folder.space.mark_busy();
+            }
+            let runs = folder.space.take_surplus().into_iter();
+            surplus.extend(runs.map(|run| Extent::new(index, run)));
         }
         surplus
     }

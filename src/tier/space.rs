@@ -33,7 +33,7 @@ pub(super) struct Space {
     used_bytes: u64,
     /// Allocated since the last call to `take_surplus`, and in the rounds before.
     recent_bytes: [u64; REMEMBERED_ROUNDS],
-    /// Whether anything was allocated or released since that call.
+    /// Whether anything was allocated, released or read since that call.
     is_busy: bool,
 }
 
@@ -116,6 +116,11 @@ impl Space {
         self.used_bytes -= range.end - range.start;
         self.is_busy = true;
         self.backed.insert(range);
+    }
+
+    /// Notes that the file is in use, although nothing was allocated or released.
+    pub(super) fn mark_busy(&mut self) {
+        self.is_busy = true;
     }
 
     /// Releases a range that the disk had no room for, and stops using the free run around it.

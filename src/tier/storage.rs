@@ -43,6 +43,7 @@ struct Level {
     compression: Compression,
     is_in_memory: bool,
     counters: TierCounters,
+    blocks_read_at_trim: AtomicU64,
 }
 
 pub(crate) struct Storage {
@@ -86,6 +87,7 @@ impl Storage {
                 compression: tier.compression(),
                 is_in_memory: in_memory.is_some(),
                 counters: TierCounters::default(),
+                blocks_read_at_trim: 0.into(),
             }
         };
         let folders_of = |(index, tier): (_, &Tier)| vec![TierId(index); tier.folders().count()];
@@ -215,7 +217,12 @@ impl Storage {
     /// Returns to the file system the free space that the next writes are unlikely to need.
     pub(crate) fn trim(&self) {
         let _punching = self.punching.write();
-        let surplus = self.tiers.lock().take_surplus();
+        let was_read = |level: &Level| {
+            let blocks = level.counters.blocks_read.load(Relaxed);
+            level.blocks_read_at_trim.swap(blocks, Relaxed) != blocks
+        };
+        let were_read = Vec::from_iter(self.levels.iter().map(was_read));
+        let surplus = self.tiers.lock().take_surplus(&were_read);
         surplus.into_iter().for_each(|run| self.files.punch(run));
     }
 
