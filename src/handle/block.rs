@@ -92,15 +92,17 @@ impl Block {
     /// [`pin`](Self::pin), blocking the thread.
     #[inline]
     pub fn pin_blocking(&self) -> Result<ReadGuard> {
-        match Pin::resident(&self.0) {
-            Some(pin) => Ok(ReadGuard::new(pin)),
-            None => self.fetch_blocking(),
-        }
+        // The branches join before the guard is made, so that it can stay in registers.
+        let pin = match Pin::resident(&self.0) {
+            Some(pin) => pin,
+            None => self.fetch_blocking()?,
+        };
+        Ok(ReadGuard::new(pin))
     }
 
     #[cold]
-    fn fetch_blocking(&self) -> Result<ReadGuard> {
-        block_on(Pin::acquire(&self.0, Access::Read)).map(ReadGuard::new)
+    fn fetch_blocking(&self) -> Result<Pin> {
+        block_on(Pin::acquire(&self.0, Access::Read))
     }
 
     /// Keeps the block in memory for writing. Dropping the guard unpins it, and this handle stays
