@@ -50,7 +50,7 @@ impl State {
 pub(crate) struct CentralCache {
     state: TimedMutex<State>,
     capacity_bytes: AtomicUsize,
-    /// Block records and codec contexts, which take their room without asking.
+    /// Block records, codec contexts and what pools leave unused, which take their room without asking.
     overhead_bytes: AtomicUsize,
     /// IO buffers in the headroom. They are counted here only for the statistics.
     buffer_bytes: AtomicUsize,

@@ -115,6 +115,15 @@ impl ShardState {
         }
     }
 
+    /// Counts `bytes` as overhead, which displaces blocks but yields to whatever was promised.
+    pub(crate) fn leave_room(&mut self, bytes: usize) {
+        let bytes = bytes.min(self.account.share_bytes() / 4);
+        let growth = bytes.saturating_sub(self.left_bytes);
+        self.left_bytes += growth;
+        self.manager.central.add_overhead(growth);
+        self.wants_rebalance |= growth > 0;
+    }
+
     fn add_reservation(&mut self, bytes: usize) {
         self.stats.reserved_bytes += bytes;
         self.note_taken(bytes);

@@ -340,6 +340,7 @@ impl ShardState {
                 .enforce(self.cache_limit_bytes(), &self.manager.central);
         }
         if is_over {
+            (self.manager.central).remove_overhead(std::mem::take(&mut self.left_bytes));
             self.effects.lease = self.lease.take();
         }
     }

@@ -257,6 +257,8 @@ pub(crate) struct ShardState {
     pub(super) cache: LocalCache,
     /// The memory that the pool has taken since it last checked whether write-behind is due.
     pub(super) taken_bytes: usize,
+    /// The room that is left for its owner's unreserved allocations.
+    pub(super) left_bytes: usize,
     /// Disk space that is free, and not yet released to the tiers.
     pub(super) freed_extents: Vec<Extent>,
 
@@ -306,6 +308,7 @@ impl Shard {
                 newest: None,
                 cache: LocalCache::default(),
                 taken_bytes: 0,
+                left_bytes: 0,
                 freed_extents: Vec::new(),
                 write_queue: VecDeque::new(),
                 queued_bytes: 0,

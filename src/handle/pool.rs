@@ -166,6 +166,17 @@ impl Pool {
         Reservation::above_minimum(&self.open)
     }
 
+    /// Keeps unpinned blocks out of `bytes` of memory until the pool closes, for allocations that
+    /// are too brief to reserve. Pins and reservations may still use that memory, so it fails nobody.
+    ///
+    /// The largest request counts, up to a quarter of the pool's share.
+    #[doc(hidden)]
+    pub fn leave_room(&self, bytes: usize) {
+        if let Some(shard) = self.open.shard() {
+            shard.maintain(|state| state.leave_room(bytes));
+        }
+    }
+
     /// Raises the pool's guaranteed minimum by up to `bytes`, for a burst of work.
     ///
     /// It never waits. It gives less, or nothing, if the guarantee would pass the pool's share or

@@ -61,6 +61,21 @@ fn lent_memory_is_taken_back() {
 }
 
 #[test]
+fn room_that_a_pool_leaves_displaces_blocks_but_no_promise() {
+    let runtime = runtime(4 * MIB);
+    let minimum_bytes = runtime.admissible_bytes();
+    let pool = pool(&runtime, minimum_bytes);
+    let blocks = fill(&pool, minimum_bytes / LEN, LEN);
+    pool.leave_room(usize::MAX);
+    eventually(&runtime, |_| resident(&blocks) <= blocks.len() / 4 * 3);
+
+    let guards = Block::pin_all_blocking(&Vec::from_iter(&blocks)).unwrap();
+    check_all(&blocks);
+    drop((guards, blocks, pool));
+    assert_drains(&runtime);
+}
+
+#[test]
 fn a_repeated_scan_keeps_part_of_the_data_in_memory() {
     let runtime = builder(2 * MIB).with_prefetch(false).build().unwrap();
     let blocks = fill(&pool(&runtime, LEN), 200, LEN);

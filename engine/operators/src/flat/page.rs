@@ -16,6 +16,10 @@ pub(crate) const PAGE_ROWS: usize = 8192;
 
 /// Arrow's 32-bit offsets must be able to address what comes out of a page.
 const LARGEST_PAGE_BYTES: usize = 1 << 30;
+/// Copies of a smaller row fit in what the bound allows beside the limit.
+const LARGE_ROW_BYTES: usize = 2 << 20;
+/// A row is on the heap in the batch in which it arrives, and in the one in which it leaves.
+const COPIES_IN_TRANSIT: usize = 2;
 const COUNTS_BYTES: usize = size_of::<[u32; 2]>();
 const ALIGNMENT: usize = 8;
 
@@ -127,6 +131,9 @@ impl PageBuilder {
             )));
         }
 
+        if end / rows.max(1) > LARGE_ROW_BYTES {
+            pool.leave_room(COPIES_IN_TRANSIT * end / rows.max(1));
+        }
         let mut page = pool.allocate_blocking(end)?;
         page[..COUNTS_BYTES].copy_from_slice(cast_slice(&[rows as u32, shapes.len() as u32]));
         page[COUNTS_BYTES..header_bytes].copy_from_slice(cast_slice(&sections));
