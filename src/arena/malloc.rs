@@ -31,7 +31,7 @@ static THRESHOLD_BYTES: AtomicUsize = AtomicUsize::new(0);
 ///
 /// By default glibc gives each thread an arena of its own, and once a large buffer has been freed
 /// it keeps up to 64 MiB of free memory in each. A reservation that was given back then still
-/// counts in the RSS. This uses one arena, keeps at most 4 MiB free at the top of the heap, and
+/// counts in the RSS. This uses one arena, keeps at most 8 MiB free at the top of the heap, and
 /// returns buffers of 1 MiB or more as they are freed, or of 64 KiB or more while a runtime has
 /// eight or more queries. While a runtime spills, it then also returns the free pages inside the heap.
 /// It affects the whole process, so the runtime never calls it by itself. With another C library it
@@ -41,7 +41,7 @@ pub fn tune_allocator() {
     // SAFETY: `mallopt` takes no pointer, and sets these parameters under the allocator's lock.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
         libc::mallopt(libc::M_TOP_PAD, TOP_PAD_BYTES as libc::c_int);
     }
     set_threshold(MMAP_THRESHOLD_BYTES);
