@@ -76,7 +76,7 @@ impl<'a> Column<'a> {
     /// Copies the values of `rows` end to end.
     pub(super) fn copy_varying(&self, rows: &[u32], to: &mut [u8]) {
         let values = rows.iter().map(|&row| self.padded_value(row as usize));
-        copy_values(values, to, |_, _| {});
+        copy_values(values, to.len() / rows.len().max(1), to);
     }
 
     #[inline]
@@ -122,35 +122,45 @@ impl<'a> Column<'a> {
 }
 
 /// A value of `len` bytes, with all the bytes that follow it in its column.
+#[derive(Clone, Copy, Default)]
 pub(super) struct PaddedValue<'a> {
     bytes: &'a [u8],
-    len: usize,
+    pub len: usize,
 }
 
-/// Fills `to` with the values, and tells `note_end` the index of each and where it ends.
+/// Reads both ends of each value. So short a loop has many cache misses under way at once.
+#[inline]
+pub(super) fn touch(values: &[PaddedValue]) {
+    let byte = |value: &PaddedValue, at| value.bytes.get(at).copied().unwrap_or(0);
+    let ends = values
+        .iter()
+        .map(|value| byte(value, 0) | byte(value, value.len));
+    std::hint::black_box(ends.fold(0, |seen, ends| seen | ends));
+}
+
+/// Copies the values end to end to the start of `to`, and may overwrite what follows them.
 ///
 /// A value is moved with the bytes behind it, which the next value overwrites. The move has one size,
-/// about twice the mean length, so few values cost a call or a mispredicted branch.
+/// so short values cost no call and no mispredicted branch. A move of more than a cache line would
+/// cost more in misses than it saves.
 #[inline]
 pub(super) fn copy_values<'a>(
-    values: impl ExactSizeIterator<Item = PaddedValue<'a>>,
+    values: impl Iterator<Item = PaddedValue<'a>>,
+    mean_len: usize,
     to: &mut [u8],
-    note_end: impl FnMut(usize, usize),
 ) {
     fn copy<'a, const MOVE_BYTES: usize>(
         values: impl Iterator<Item = PaddedValue<'a>>,
         to: &mut [u8],
-        mut note_end: impl FnMut(usize, usize),
     ) {
         let mut end = 0;
-        for (index, PaddedValue { bytes, len }) in values.enumerate() {
+        for PaddedValue { bytes, len } in values {
             let room = &mut to[end..];
             match (bytes.first_chunk::<MOVE_BYTES>(), room.first_chunk_mut()) {
                 (Some(padded), Some(room)) if len <= MOVE_BYTES => *room = *padded,
                 _ => copy_exactly(&bytes[..len], &mut room[..len]),
             }
             end += len;
-            note_end(index, end);
         }
     }
 
@@ -160,10 +170,9 @@ pub(super) fn copy_values<'a>(
         to.copy_from_slice(from);
     }
 
-    match 2 * to.len() / values.len().max(1) {
-        ..=32 => copy::<32>(values, to, note_end),
-        33..=64 => copy::<64>(values, to, note_end),
-        _ => copy::<128>(values, to, note_end),
+    match mean_len {
+        ..=16 => copy::<32>(values, to),
+        _ => copy::<64>(values, to),
     }
 }
 

@@ -35,7 +35,7 @@ impl Part for RecordBatch {
         let batch_rows = layout.batch_rows().min(rows.len());
         let batch = |start: usize| {
             let rows = rows.slice(start..rows.len().min(start + batch_rows));
-            layout.restore(source.to_table(rows, layout.output().fields().len()))
+            layout.restore(source.to_table(source.part(rows), layout.output().fields().len()))
         };
         (0..rows.len()).step_by(batch_rows).map(batch).collect()
     }
@@ -44,7 +44,9 @@ impl Part for RecordBatch {
 /// For a longer run, which still needs the keys.
 impl Part for Table {
     fn gather(layout: &Layout, source: &Gather, rows: Positions) -> Result<Vec<Self>> {
-        Ok(vec![source.to_table(rows, layout.column_count())])
+        Ok(vec![
+            source.to_table(source.part(rows), layout.column_count()),
+        ])
     }
 }
 

@@ -6,6 +6,7 @@
 //! again, among themselves, by the words that follow.
 
 use std::cmp::Ordering;
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use super::compare::{FlatKey, Lane, first_difference};
@@ -71,9 +72,10 @@ impl Orderer<'_> {
 
     fn sort(&self, entries: &mut [u64], words: &mut [u64]) {
         let mut unsorted: Vec<(Range<usize>, Digit)> = vec![(0..entries.len(), Digit::Nulls(0))];
+        let mut row_counts = Some(self.rows.row_counts());
         while let Some((range, digit)) = unsorted.pop() {
             let (group, words) = (&mut entries[range.clone()], &mut words[..range.len()]);
-            let (low_bit, rest) = self.pack(group, words, digit);
+            let (low_bit, rest) = self.pack(group, row_counts.take(), words, digit);
             if low_bit < u64::BITS && !group.is_sorted() {
                 radix::sort(group, words, low_bit);
             }
@@ -115,7 +117,13 @@ impl Orderer<'_> {
 
     /// Packs the words from `digit` on into the top of the entries, which hold only positions.
     /// Returns the lowest bit that it set, and the first digit that is not wholly in.
-    fn pack(&self, entries: &mut [u64], words: &mut [u64], mut digit: Digit) -> (u32, Digit) {
+    fn pack(
+        &self,
+        entries: &mut [u64],
+        row_counts: Option<&[usize]>,
+        words: &mut [u64],
+        mut digit: Digit,
+    ) -> (u32, Digit) {
         let mut low_bit = u64::BITS;
         while digit.key() < self.keys.len() && low_bit > self.position_bits() {
             if let Digit::Nulls(key) = digit
@@ -123,11 +131,15 @@ impl Orderer<'_> {
             {
                 digit = Digit::Value(key, 0);
             }
+            let positions = Positions {
+                entries,
+                ..self.format
+            };
             let next = self.read(
                 digit,
-                Positions {
-                    entries,
-                    ..self.format
+                Rows {
+                    positions,
+                    row_counts,
                 },
                 words,
             );
@@ -149,11 +161,11 @@ impl Orderer<'_> {
     }
 
     /// Reads each row's word at `digit`, and returns the digit that follows.
-    fn read(&self, digit: Digit, rows: Positions, words: &mut [u64]) -> Digit {
+    fn read(&self, digit: Digit, rows: Rows, words: &mut [u64]) -> Digit {
         let key = &self.keys[digit.key()];
         let column = self.rows.column(key.column);
         let Digit::Value(index, part) = digit else {
-            fill(words, rows, |at| {
+            rows.fill(words, |at| {
                 u64::from(column.is_valid(at) == key.options.nulls_first)
             });
             return Digit::Value(digit.key(), 0);
@@ -167,13 +179,12 @@ impl Orderer<'_> {
         };
         if column.is_nullable() {
             // NULLs must tie with each other, and should not widen the range.
-            let filler = rows
-                .iter()
+            let filler = (rows.positions.iter())
                 .position(|at| column.is_valid(at))
                 .map_or(0, |row| words[row]);
-            for (word, at) in words.iter_mut().zip(rows.iter()) {
-                *word = if column.is_valid(at) { *word } else { filler };
-            }
+            rows.update(words, |word, at| {
+                select_unpredictable(column.is_valid(at), word, filler)
+            });
         }
         if key.options.descending {
             words.iter_mut().for_each(|word| *word = !*word);
@@ -182,39 +193,59 @@ impl Orderer<'_> {
     }
 }
 
-#[inline]
-fn fill(words: &mut [u64], rows: Positions, mut word_of: impl FnMut((usize, usize)) -> u64) {
-    for (word, at) in words.iter_mut().zip(rows.iter()) {
-        *word = word_of(at);
+/// The rows whose keys are being read.
+#[derive(Clone, Copy)]
+struct Rows<'a> {
+    positions: Positions<'a>,
+    /// For each source, while these are all the rows and none has moved. Then no position is decoded.
+    row_counts: Option<&'a [usize]>,
+}
+
+impl Rows<'_> {
+    /// Replaces each row's word.
+    #[inline]
+    fn update(self, mut words: &mut [u64], mut change: impl FnMut(u64, (usize, usize)) -> u64) {
+        let Some(row_counts) = self.row_counts else {
+            let rows = words.iter_mut().zip(self.positions.iter());
+            return rows.for_each(|(word, at)| *word = change(*word, at));
+        };
+        for (source, &count) in row_counts.iter().enumerate() {
+            let own;
+            (own, words) = words.split_at_mut(count);
+            for (row, word) in own.iter_mut().enumerate() {
+                *word = change(*word, (source, row));
+            }
+        }
+    }
+
+    #[inline]
+    fn fill(self, words: &mut [u64], mut word_of: impl FnMut((usize, usize)) -> u64) {
+        self.update(words, |_, at| word_of(at));
     }
 }
 
-fn read_lane(column: &Lookup, lane: Lane, rows: Positions, words: &mut [u64]) {
+fn read_lane(column: &Lookup, lane: Lane, rows: Rows, words: &mut [u64]) {
     match (column.width(), lane.width) {
-        (Some(8), 8) => fill(words, rows, |at| {
+        (Some(8), 8) => rows.fill(words, |at| {
             lane.normalise(u64::from_le_bytes(column.fixed(at)))
         }),
         (Some(4), 4) => {
-            fill(words, rows, |at| {
+            rows.fill(words, |at| {
                 lane.normalise(u32::from_le_bytes(column.fixed(at)).into())
             });
         }
-        _ => fill(words, rows, |at| lane.word(column.value(at))),
+        _ => rows.fill(words, |at| lane.word(column.value(at))),
     }
 }
 
 /// Reads the first word from `offset` on in which the strings differ. Returns the offset after it,
 /// unless every string ends within it.
-fn read_string(
-    column: &Lookup,
-    offset: usize,
-    rows: Positions,
-    words: &mut [u64],
-) -> Option<usize> {
+fn read_string(column: &Lookup, offset: usize, rows: Rows, words: &mut [u64]) -> Option<usize> {
     let suffix = |at, offset: usize| column.get(at).map(|v| v.get(offset..).unwrap_or_default());
-    let offset = offset + shared_prefix_len(rows.iter().filter_map(|at| suffix(at, offset)));
+    let offset =
+        offset + shared_prefix_len(rows.positions.iter().filter_map(|at| suffix(at, offset)));
     let mut any_longer = false;
-    fill(words, rows, |at| {
+    rows.fill(words, |at| {
         let rest = suffix(at, offset).unwrap_or_default();
         any_longer |= rest.len() > STRING_WORD_BYTES;
         let bytes = rest.first_chunk().copied().unwrap_or_else(|| {

@@ -92,9 +92,9 @@ impl PageSorter<'_> {
         let mut parts = Vec::new();
         while rest.len() > 0 {
             let most = rest.slice(0..rest.len().min(PAGE_ROWS * sixteenths / 16));
-            let count = gather.count_within(most, capacity_bytes * sixteenths / 16);
-            parts.push(rest.slice(0..count));
-            rest = rest.slice(count..rest.len());
+            let part = gather.part_within(most, capacity_bytes * sixteenths / 16);
+            rest = rest.slice(part.len()..rest.len());
+            parts.push(part);
             sixteenths = 16;
         }
 

@@ -100,10 +100,9 @@ impl<'a> Sweep<'a> {
                     source_bits: 0,
                 };
                 while rest.len() > 0 {
-                    let count = gather.count_within(rest, capacity_bytes);
-                    let page = gather.to_page(pool, rest.slice(0..count))?;
+                    let page = gather.to_page(pool, gather.part_within(rest, capacity_bytes))?;
+                    rest = rest.slice(page.rows..rest.len());
                     self.backlog.lock().ranges[range].push(page);
-                    rest = rest.slice(count..rest.len());
                 }
             }
             start = end;

@@ -1,5 +1,7 @@
 //! One state of an aggregate for each of many partitions, whose rows come mixed together.
 
+use std::hint::black_box;
+
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::Schema;
 
@@ -8,6 +10,10 @@ use super::chunk;
 use super::frame::Exclusion;
 use crate::Result;
 use crate::fold::{self, Fold, WithFold};
+
+/// States that take more than a core's own cache are loaded for a group of rows before they are used.
+const CACHE_BYTES: usize = 1 << 20;
+const GROUP_ROWS: usize = 128;
 
 /// In each method, `partitions` has the number of each row's partition. They count from 0.
 pub(super) trait KeyedFold: Send {
@@ -89,8 +95,16 @@ impl<F: Fold> KeyedFold for States<F> {
             *only = F::combine(*only, F::extend(F::EMPTY, &leaves));
             return Ok(());
         }
-        for (&partition, leaf) in partitions.iter().zip(leaves) {
-            self.add_leaf(partition, leaf);
+        for (partitions, leaves) in partitions.chunks(GROUP_ROWS).zip(leaves.chunks(GROUP_ROWS)) {
+            if size_of_val(self.states.as_slice()) > CACHE_BYTES {
+                // So short a loop has many cache misses under way at once.
+                partitions
+                    .iter()
+                    .for_each(|&partition| _ = black_box(self.states[partition]));
+            }
+            for (&partition, &leaf) in partitions.iter().zip(leaves) {
+                self.add_leaf(partition, leaf);
+            }
         }
         Ok(())
     }

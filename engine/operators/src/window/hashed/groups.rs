@@ -133,13 +133,9 @@ impl Grouper {
         let most_rows = layout.batch_rows().min(PAGE_ROWS);
         while next < entries.len() {
             let rest = positions.slice(next..entries.len().min(next + most_rows));
-            let count = gather.count_within(rest, BATCH_BYTES);
-            batches.push(
-                layout.restore(
-                    gather.to_table(rest.slice(0..count), layout.output().fields().len()),
-                )?,
-            );
-            next += count;
+            let part = gather.part_within(rest, BATCH_BYTES);
+            next += part.len();
+            batches.push(layout.restore(gather.to_table(part, layout.output().fields().len()))?);
         }
         Ok(Box::new(batches.into_iter().map(move |batch| {
             let _held = (&memory, &claim);
