@@ -114,6 +114,25 @@ fn a_client_earns_no_credit_by_being_idle() {
 }
 
 #[test]
+fn a_client_makes_up_the_turns_of_a_short_pause_but_not_of_a_long_one() {
+    let turns_after = |pause: usize| {
+        let bench = Bench::new(ssd());
+        let loads = [load(Prefetch, BLOCK, 0), load(Prefetch, BLOCK, 0)];
+        let flood = |label: usize, count: u64| {
+            (0..count).for_each(|index| drop(bench.submit(label, &loads[label], index << 20)))
+        };
+        flood(0, 250);
+        flood(1, 10);
+        (0..20 + pause).for_each(|_| drop(bench.next_answer()));
+        flood(1, 100);
+        let answers = bench.drain();
+        answers[..100].iter().filter(|it| it.label == 1).count()
+    };
+    assert!(turns_after(12) >= turns_after(120) + 5);
+    assert_near(turns_after(120) as f64, 50.0, 0.1);
+}
+
+#[test]
 fn a_promoted_request_overtakes_the_queue() {
     for class in [Prefetch, Migration, SpillWrite] {
         let (bench, flood) = (Bench::new(ssd()), load(class, BLOCK, 0));
