@@ -115,13 +115,26 @@ impl ShardState {
         }
     }
 
-    /// Counts `bytes` as overhead, which displaces blocks but yields to whatever was promised.
+    /// Asks that blocks be kept out of `bytes` of memory.
     pub(crate) fn leave_room(&mut self, bytes: usize) {
-        let bytes = bytes.min(self.account.share_bytes() / 4);
-        let growth = bytes.saturating_sub(self.left_bytes);
-        self.left_bytes += growth;
-        self.manager.central.add_overhead(growth);
-        self.wants_rebalance |= growth > 0;
+        self.unreserved_bytes = self.unreserved_bytes.max(bytes);
+    }
+
+    /// Counts that room as overhead, which displaces blocks but yields to whatever was promised.
+    pub(super) fn update_room_left(&mut self, is_over: bool) {
+        let most_bytes = if is_over {
+            0
+        } else {
+            self.account.share_bytes() / 4
+        };
+        let new = self.unreserved_bytes.min(most_bytes);
+        let old = std::mem::replace(&mut self.left_bytes, new);
+        if new > old {
+            self.manager.central.add_overhead(new - old);
+        } else if new < old {
+            self.manager.central.remove_overhead(old - new);
+        }
+        self.wants_rebalance |= new != old;
     }
 
     fn add_reservation(&mut self, bytes: usize) {

@@ -339,8 +339,10 @@ impl ShardState {
             self.cache
                 .enforce(self.cache_limit_bytes(), &self.manager.central);
         }
+        if self.unreserved_bytes > 0 {
+            self.update_room_left(is_over || self.account.is_cancelled());
+        }
         if is_over {
-            (self.manager.central).remove_overhead(std::mem::take(&mut self.left_bytes));
             self.effects.lease = self.lease.take();
         }
     }

@@ -257,7 +257,8 @@ pub(crate) struct ShardState {
     pub(super) cache: LocalCache,
     /// The memory that the pool has taken since it last checked whether write-behind is due.
     pub(super) taken_bytes: usize,
-    /// The room that is left for its owner's unreserved allocations.
+    /// What its owner allocates without reserving it, and the room that is left for that.
+    pub(super) unreserved_bytes: usize,
     pub(super) left_bytes: usize,
     /// Disk space that is free, and not yet released to the tiers.
     pub(super) freed_extents: Vec<Extent>,
@@ -308,6 +309,7 @@ impl Shard {
                 newest: None,
                 cache: LocalCache::default(),
                 taken_bytes: 0,
+                unreserved_bytes: 0,
                 left_bytes: 0,
                 freed_extents: Vec::new(),
                 write_queue: VecDeque::new(),

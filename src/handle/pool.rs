@@ -166,7 +166,7 @@ impl Pool {
         Reservation::above_minimum(&self.open)
     }
 
-    /// Keeps unpinned blocks out of `bytes` of memory until the pool closes, for allocations that
+    /// Keeps unpinned blocks out of `bytes` of memory until the pool ends, for allocations that
     /// are too brief to reserve. Pins and reservations may still use that memory, so it fails nobody.
     ///
     /// The largest request counts, up to a quarter of the pool's share.

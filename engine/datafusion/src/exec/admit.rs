@@ -44,6 +44,22 @@ fn thread_share(plan: &Plan) -> Option<Share> {
     (bytes > 0).then(|| Share::named("threads").at_least(bytes).at_most(0))
 }
 
+/// The slack above the limit is the whole process's. So a query that is one of three or more leaves
+/// room for its own unreserved threads.
+fn leave_room_for_threads(leases: &Leases, runtime: &Runtime) {
+    let mut pools = Vec::from_iter(leases.downgrade().iter().filter_map(Weak::upgrade));
+    // Operators that take turns have the same pool.
+    pools.sort_by_key(Arc::as_ptr);
+    pools.dedup_by_key(|pool| Arc::as_ptr(pool));
+    let share_bytes: usize = pools.iter().map(|pool| pool.share_bytes()).sum();
+    if share_bytes <= runtime.limit_bytes() / 3 {
+        for pool in pools {
+            let part = pool.share_bytes() as f64 / share_bytes.max(1) as f64;
+            pool.leave_room((part * (UNRESERVED_THREADS * THREAD_BYTES) as f64) as usize);
+        }
+    }
+}
+
 /// The memory that `plan` should be promised.
 pub(crate) fn minimum_bytes(plan: &Plan, runtime: &Runtime) -> usize {
     let joins = JoinExec::demands_in(plan).share(runtime.limit_bytes());
@@ -103,6 +119,7 @@ async fn admit(plan: &Plan, context: &TaskContext) -> Result<Admission> {
     let pool_keys = optional.map(|share| add_optional(&mut assignment, share, &runtime));
     let thread_key = thread_share(plan).map(|share| add_optional(&mut assignment, share, &runtime));
     let mut leases = Leases::admit(&runtime, assignment).await?;
+    leave_room_for_threads(&leases, &runtime);
     let threads = match thread_key.map(|pool_key| leases.release(pool_key)) {
         Some(pool) => Some(pool.reserve(pool.minimum_bytes()).await),
         None => None,
