@@ -285,25 +285,36 @@ impl Bench {
         let stddev = || ahead(&Function::StddevSamp(FLOAT), 1_001);
         let recent = Frame::range(Bound::preceding(10_000), Bound::CurrentRow);
         let cases = [
-            ("stddev", &[][..], stddev()),
-            ("stddev_range", &[], stddev().with_frame(recent)),
-            ("stddev_small_partitions", &[GROUP], stddev()),
-            ("median", &[], ahead(&Function::Median(FLOAT), 1_001)),
+            ("stddev", &[][..], stddev(), LONG_ROWS),
+            ("stddev_range", &[], stddev().with_frame(recent), LONG_ROWS),
+            ("stddev_small_partitions", &[GROUP], stddev(), LONG_ROWS),
+            ("median", &[], ahead(&Function::Median(FLOAT), 1_001), ROWS),
         ];
-        println!("\nns a row on one thread and on two, over frames of about 1,000 rows");
-        for (name, partition_by, call) in cases {
-            let windows = [1, 2].map(|threads| {
-                self.window(partition_by, call.clone())
-                    .with_threads(threads)
-            });
-            let round = |_| {
-                windows
-                    .each_ref()
-                    .map(|window| self.time(&self.roomy, window, LONG_ROWS, LONG_ROWS))
+        let measure = |(_, partition_by, call, rows): &(&str, &[usize], Call, usize)| {
+            let time = |threads| {
+                let window = self.window(partition_by, call.clone());
+                self.time(&self.roomy, &window.with_threads(threads), *rows, *rows)
             };
-            let rounds: Vec<_> = (0..2 * ROUNDS).map(round).collect();
-            let [one, two] = [0, 1].map(|index| least(rounds.iter().map(|round| round[index])));
-            println!("{name:<28}{one:7.1}{two:7.1}{:7.2}x", one / two);
+            let (one, two) = (time(1), time(2));
+            let apart = std::thread::scope(|scope| {
+                let other = scope.spawn(|| time(1));
+                (time(1) + other.join().unwrap()) / 4.0
+            });
+            [one, two, apart]
+        };
+        // A host may put both cores on one physical core for seconds, so the cases take turns.
+        let round = |_| cases.each_ref().map(measure);
+        let rounds: Vec<_> = (0..3 * ROUNDS).map(round).collect();
+        println!("\nns a row over frames of about 1,000 rows: on one thread, on two, and for two");
+        println!("separate windows at once, which is the most that the cores give");
+        for (case, (name, ..)) in cases.iter().enumerate() {
+            let [one, two, apart] =
+                [0, 1, 2].map(|index| least(rounds.iter().map(|round| round[case][index])));
+            println!(
+                "{name:<28}{one:7.1}{two:7.1}{:7.2}x{apart:7.1}{:7.2}x",
+                one / two,
+                one / apart
+            );
             report.insert(
                 format!("two_thread_speedup_{name}"),
                 json!(rounded(one / two)),
