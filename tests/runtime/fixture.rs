@@ -119,3 +119,9 @@ impl Hardware {
         )
     }
 }
+
+/// A runtime whose disk does nothing until it is stepped.
+pub fn on_stalled_disk(hardware: &Hardware, limit_bytes: usize) -> (Runtime, SimulatedDisk) {
+    let (tier, disk) = hardware.paced_tier("stalled", TierKind::Ssd, Pace::Stepped);
+    (builder(limit_bytes).with_tier(tier).build().unwrap(), disk)
+}

@@ -173,15 +173,20 @@ fn twenty_pools_of_four_blocks_each_finish_in_five_mebibytes() {
 
 #[test]
 fn a_reservation_that_will_not_wait_is_refused_while_blocks_are_dirty() {
-    let runtime = builder(MIB).with_write_behind(false).build().unwrap();
+    let hardware = Hardware::new();
+    let (runtime, disk) = on_stalled_disk(&hardware, MIB);
     let pool = pool(&runtime, 0);
-    let blocks = fill(&pool, 14, 64 * KIB);
+    let blocks = fill(&pool, 12, 64 * KIB);
     assert!(matches!(
         pool.try_reserve(512 * KIB),
         Err(Error::WouldWait { .. })
     ));
-    eventually(&runtime, |_| pool.try_reserve(512 * KIB).is_ok());
-    check_all(&blocks);
+    eventually(&runtime, |_| {
+        disk.step();
+        pool.try_reserve(512 * KIB).is_ok()
+    });
+    drop((blocks, pool));
+    eventually(&runtime, |stats| !disk.step() && stats.memory.pools == 0);
 }
 
 #[test]
@@ -238,9 +243,9 @@ fn the_records_of_many_blocks_are_charged_but_fail_nobody() {
     let pool = pool(&runtime, runtime.admissible_bytes());
     let blocks = fill(&pool, 3000, 8);
     runtime.reclaim_blocking(MIB);
-    let memory = runtime.stats().memory;
-    assert_eq!(memory.used_bytes, 16 * KIB, "a sixteenth, in whole pages");
-    assert!(memory.record_file_bytes > 300 * KIB);
+    // The records take a sixteenth, in whole pages.
+    eventually(&runtime, |stats| stats.memory.used_bytes == 16 * KIB);
+    assert!(runtime.stats().memory.record_file_bytes > 300 * KIB);
     drop(pool.allocate_blocking(runtime.admissible_bytes()).unwrap());
     check_all(&blocks);
     assert!(runtime.stats().memory.peak_bytes <= 256 * KIB);

@@ -4,7 +4,6 @@ use std::pin::pin;
 
 use futures::{FutureExt, executor::block_on};
 use spillring::{Block, Error, Pool, Result, Runtime, Share, Tenant, Tier, TierKind};
-use spillring_io::{Pace, SimulatedDisk};
 
 use crate::fixture::*;
 
@@ -24,12 +23,6 @@ fn fill_until_refused(pool: &Pool) -> (Vec<Block>, Error) {
         }
         assert!(blocks.len() < 10_000, "the pool is never refused");
     }
-}
-
-/// A runtime whose disk does nothing until it is stepped.
-fn on_stalled_disk(hardware: &Hardware, limit_bytes: usize) -> (Runtime, SimulatedDisk) {
-    let (tier, disk) = hardware.paced_tier("stalled", TierKind::Ssd, Pace::Stepped);
-    (builder(limit_bytes).with_tier(tier).build().unwrap(), disk)
 }
 
 #[test]
@@ -122,10 +115,11 @@ fn a_quota_fails_its_own_query_alone_and_loses_nothing() {
     assert!(matches!(error, Error::QuotaExceeded { .. }), "{error}");
     assert!(error.to_string().contains("\"limited\""), "{error}");
     assert!(limited.stats().disk_bytes <= 1 << 20 && blocks.len() >= 64);
-    check_all(&fill(&bystander, 400, LEN));
-
     drop(blocks);
     check_all(&fill(&limited, 60, LEN));
+
+    let _kept = fill_until_refused(&limited);
+    check_all(&fill(&bystander, 400, LEN));
 }
 
 #[test]

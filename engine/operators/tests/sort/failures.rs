@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use spillring::{Runtime, Share, Tier};
 use spillring_operators::{Error, Sort, SortKey};
 
-use crate::{runtime, sort_all};
+use crate::{assert_empty, runtime, sort_all};
 
 fn noise(seed: u64) -> RecordBatch {
     let mut rng = fastrand::Rng::with_seed(seed);
@@ -19,17 +19,6 @@ fn noise(seed: u64) -> RecordBatch {
 fn sort() -> Sort {
     let keys = vec![SortKey::new(0, Default::default())];
     Sort::new(noise(0).schema(), keys).unwrap().with_threads(2)
-}
-
-fn assert_empty(runtime: &Runtime) {
-    let memory = runtime.stats().memory;
-    assert_eq!(memory.reserved_bytes, 0);
-    // A block that was being written when it was dropped lasts until its write ends.
-    let start = std::time::Instant::now();
-    while runtime.stats().memory.blocks > 0 {
-        assert!(start.elapsed().as_secs() < 30, "blocks are left");
-        std::thread::sleep(std::time::Duration::from_millis(1));
-    }
 }
 
 #[test]

@@ -27,3 +27,14 @@ fn sort_all(
     let input = |first| batches.iter().skip(first).step_by(inputs).cloned().map(Ok);
     sort.run(&pool, (0..inputs).map(input).collect())?.collect()
 }
+
+fn assert_empty(runtime: &Runtime) {
+    let memory = runtime.stats().memory;
+    assert_eq!(memory.reserved_bytes, 0);
+    // A block that was being written when it was dropped lasts until its write ends.
+    let start = std::time::Instant::now();
+    while runtime.stats().memory.blocks > 0 {
+        assert!(start.elapsed().as_secs() < 30, "blocks are left");
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}

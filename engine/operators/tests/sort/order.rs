@@ -9,7 +9,7 @@ use arrow::row::{RowConverter, SortField};
 use fastrand::Rng;
 use spillring_operators::{Sort, SortKey, canonical};
 
-use crate::{random, runtime, sort_all};
+use crate::{assert_empty, random, runtime, sort_all};
 
 /// Numbers the rows in a new first column.
 fn with_ids(columns: Vec<Vec<ArrayRef>>) -> Vec<RecordBatch> {
@@ -111,7 +111,7 @@ fn check_padded(
     let runtime = runtime(limit_bytes);
     let output = sort_all(&runtime, &sort, &input, rng.usize(1..4)).unwrap();
     assert_sorted(&input, &output, &keys);
-    assert_eq!(runtime.stats().memory.blocks, 0);
+    assert_empty(&runtime);
     runtime.stats().tiers[0].bytes_written
 }
 
