@@ -127,26 +127,36 @@ impl TotalsExec {
         })
     }
 
-    /// Reads the first scan, and again with dense numbers if those might fit where hashed ones did
-    /// not. `None` if the states do not fit.
+    /// Reads the first scan, and again with the other kind of numbers if there is one and the states
+    /// did not fit. `None` if they fit with neither.
     fn gather(&self, job: &Job, pool: Option<&Pool>) -> Result<Option<Table>> {
         let refused = || plan_datafusion_err!("these window calls are not totals");
         let inputs = Inputs::of(&self.spec, self.input.schema())?.ok_or_else(refused)?;
         let (schema, keys) = (&inputs.operands.schema, &inputs.keys);
         let columns: Vec<_> = (0..inputs.operands.reads.len()).collect();
-        let hashed = Numbering::hashed(schema, keys)?;
-        for numbering in std::iter::once(hashed).chain(Numbering::dense(schema, keys)) {
-            let totals = Totals::new(schema, &inputs.calls).ok_or_else(refused)?;
-            let preview = match numbering.is_dense() {
-                true => reset_plan_states(self.preview.clone())?,
-                false => self.preview.clone(),
-            };
-            let rows = inputs.operands.over(pull_all(job, &preview, &columns));
-            if let Some(table) = Table::gather(rows, numbering, totals, pool)? {
-                return Ok(Some(table));
-            }
+        let totals = || Totals::new(schema, &inputs.calls).ok_or_else(refused);
+        let scan = |preview: &Plan| inputs.operands.over(pull_all(job, preview, &columns));
+
+        let mut rows = scan(&self.preview).peekable();
+        let (mut first, mut second) = (
+            Numbering::hashed(schema, keys)?,
+            Numbering::dense(schema, keys),
+        );
+        if let (Some(dense), Some(pool), Some(Ok(batch))) = (&mut second, pool, rows.peek())
+            && dense.finds_many_within(batch, pool.share_bytes() / totals()?.partition_bytes())?
+        {
+            std::mem::swap(&mut first, dense);
         }
-        Ok(None)
+        match (
+            Table::gather(Box::new(rows), first, totals()?, pool)?,
+            second,
+        ) {
+            (None, Some(second)) => {
+                let rows = scan(&reset_plan_states(self.preview.clone())?);
+                Table::gather(rows, second, totals()?, pool)
+            }
+            (table, _) => Ok(table),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, RecordBatch};
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use datafusion::common::{HashMap, Result};
@@ -11,6 +11,8 @@ use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 /// Dense numbering looks up an integer without this many of its low bits.
 const LOW_BITS: u32 = 8;
+/// A hash table of this many keys is small enough to be fast.
+const FEW_KEYS: usize = 1024;
 
 pub(super) struct Numbering {
     /// The columns of the keys.
@@ -96,6 +98,16 @@ impl Numbering {
         matches!(self.method, Method::Dense(_))
     }
 
+    /// Whether the integer keys of `batch` are mostly distinct, and span less than `span`.
+    pub fn finds_many_within(&self, batch: &RecordBatch, span: usize) -> Result<bool> {
+        let keys = cast(batch.column(self.keys[0]), &DataType::Int64)?;
+        let mut keys = Vec::from_iter(keys.as_primitive::<Int64Type>().iter().flatten());
+        keys.sort_unstable();
+        keys.dedup();
+        Ok(keys.len() > FEW_KEYS.max(batch.num_rows() / 2)
+            && keys[0].abs_diff(keys[keys.len() - 1]) < span as u64)
+    }
+
     /// Finds or adds the partition of each row.
     pub fn look_up(&mut self, batch: &RecordBatch) -> Result<()> {
         let numbers = &mut self.numbers;
@@ -104,11 +116,16 @@ impl Numbering {
             Method::Hashed(seen) => seen.intern(batch.project(&self.keys)?.columns(), numbers)?,
             Method::Dense(seen) => {
                 let keys = cast(batch.column(self.keys[0]), &DataType::Int64)?;
-                numbers.clear();
-                numbers.extend(keys.as_primitive::<Int64Type>().iter().map(|key| {
+                let keys = keys.as_primitive::<Int64Type>();
+                let mut number = |key: Option<i64>| {
                     let range = seen.number_of(key.map_or(Ranges::NULLS, |key| key >> LOW_BITS));
                     range << LOW_BITS | usize::from(key.unwrap_or(0) as u8)
-                }));
+                };
+                numbers.clear();
+                match keys.nulls() {
+                    None => numbers.extend(keys.values().iter().map(|&key| number(Some(key)))),
+                    Some(_) => numbers.extend(keys.iter().map(number)),
+                }
             }
         }
         Ok(())
