@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 
 pub mod aggregate;
+#[doc(hidden)]
+pub mod distribution;
 mod error;
 mod flat;
 mod fold;

@@ -34,8 +34,8 @@ use super::convert::{Batches, derive_context};
 use super::lease::{Demand, Lease, Leases, PoolKey};
 use super::shared::{Shared, SharedPoolKey, SharedStates};
 use super::{
-    AggregateExec, JoinExec, Plan, RecursiveExec, SortExec, TotalsExec, UnionExec, WindowExec,
-    from_host, to_host,
+    AggregateExec, JoinExec, Plan, RecursiveExec, RejoinExec, SortExec, TotalsExec, UnionExec,
+    WindowExec, from_host, to_host,
 };
 use crate::pieces::value_bytes_of;
 
@@ -105,6 +105,7 @@ pub(super) fn as_stage(plan: &Plan) -> Option<&dyn Stage> {
         of::<SortExec>,
         of::<WindowExec>,
         of::<TotalsExec>,
+        of::<RejoinExec>,
         of::<AggregateExec>,
         of::<JoinExec>,
         of::<UnionExec>,

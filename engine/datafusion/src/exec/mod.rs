@@ -131,6 +131,7 @@ mod meter;
 mod operands;
 mod output;
 mod recursive;
+mod rejoin;
 mod schedule;
 mod shared;
 mod slice;
@@ -154,6 +155,7 @@ pub(crate) use join::{
 };
 pub(crate) use operands::{columns_read, renumber};
 pub(crate) use recursive::RecursiveExec;
+pub(crate) use rejoin::RejoinExec;
 pub(crate) use shared::ExecutionId;
 pub(crate) use slice::SliceExec;
 pub(crate) use sort::{SortExec, SortScope};

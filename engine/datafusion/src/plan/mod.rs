@@ -4,7 +4,7 @@
 //! 1. [`frames`], before type coercion, keeps frames from being refused or changed by it.
 //! 2. [`disclose`] makes the logical facts of each window call visible in the physical plan.
 //! 3. [`joins`], the first physical rule, orders the joins and chooses a method for each.
-//! 4. [`windows`] chooses an operator and an order for each window.
+//! 4. [`windows`] chooses an operator and an order for each window, and [`late`] the columns to sort.
 //! 5. [`unions`] and [`aggregates`] replace DataFusion's before it places any exchange.
 //! 6. [`sorts`] replaces its sorts, once it has decided where they go.
 //! 7. [`buffers`], the last, replaces whatever else holds rows, and puts admission at the root.
@@ -18,6 +18,7 @@ mod disclose;
 mod fallback;
 mod frames;
 mod joins;
+mod late;
 mod order;
 mod rescan;
 mod sorts;
@@ -66,7 +67,7 @@ pub(crate) fn install(state: SessionState, runtime: &Runtime) -> SessionStateBui
     let after = answered.map_or(0, |index| index + 1);
     rules.insert(after, Arc::new(aggregates::PlanAggregates));
     rules.insert(after, Arc::new(unions::PlanUnions));
-    rules.insert(0, Arc::new(windows::PlanWindows));
+    rules.insert(0, Arc::new(windows::PlanWindows(runtime.clone())));
     rules.insert(0, Arc::new(joins::PlanJoins));
     rules.push(Arc::new(joins::PlanRuntimeFilters));
     rules.push(Arc::new(sorts::PlanSorts));

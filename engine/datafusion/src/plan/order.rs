@@ -16,7 +16,11 @@ use crate::exec::{
 /// Keys are known by their column's name, which survives most projections. A wrong match costs
 /// only time, since each operator checks the order that it is given.
 #[derive(Clone, Default)]
-pub(super) struct Wanted(Vec<Vec<Key>>);
+pub(super) struct Wanted {
+    orders: Vec<Vec<Key>>,
+    /// Whether only the first rows will be read, in whatever order they come.
+    is_limited: bool,
+}
 
 #[derive(Clone)]
 struct Key {
@@ -34,12 +38,38 @@ impl Wanted {
             name: name(key).map(str::to_owned),
             options,
         });
-        Self([vec![keys.collect()], self.0.clone()].concat())
+        Self {
+            orders: [vec![keys.collect()], self.orders.clone()].concat(),
+            is_limited: false,
+        }
+    }
+
+    pub(super) fn limited(&self) -> Self {
+        Self {
+            is_limited: true,
+            ..self.clone()
+        }
+    }
+
+    /// Whether work further up might be saved if rows of `schema` stayed in the order of `spec`.
+    pub(super) fn could_use_order_of(&self, spec: &WindowSpec, schema: &Schema) -> bool {
+        let first_key = spec.order_by.first().map(|key| &key.expr);
+        let leads = |wanted: &Key| {
+            let mut leaders = spec.partition_by.iter().chain(first_key);
+            // A key that is computed or renamed further up could be any.
+            wanted.over(schema).is_none() || leaders.any(|key| wanted.is(key))
+        };
+        self.is_limited
+            || self
+                .orders
+                .iter()
+                .filter_map(|keys| keys.first())
+                .any(leads)
     }
 
     /// The orders that begin with the partitions of `spec`.
     fn grouped<'a>(&'a self, spec: &'a WindowSpec) -> impl Iterator<Item = &'a [Key]> {
-        self.0.iter().map(Vec::as_slice).filter(|keys| {
+        self.orders.iter().map(Vec::as_slice).filter(|keys| {
             let leading = keys.get(..spec.partition_by.len()).unwrap_or_default();
             let leads = |key| leading.iter().any(|wanted| wanted.is(key));
             spec.partition_by.iter().all(leads)

@@ -1,4 +1,4 @@
-//! Plans totals on a second scan, where reading a file again is cheaper than spilling its rows.
+//! Plans a second scan of the same rows, where reading a file again is cheaper than spilling them.
 
 use std::sync::Arc;
 
@@ -7,11 +7,11 @@ use datafusion::logical_expr::WindowFrameUnits;
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
-use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::projection::{EmbeddedProjection, ProjectionExec};
 
 use crate::exec::{self, Expression, Plan, TotalsExec, WindowCall, WindowSpec, column, frame};
-use crate::scan::ParquetScanExec;
+use crate::scan::{ParquetScanExec, RowOrder};
 
 /// `input` with a column for each call of `spec`, if they are all totals of a repeatable scan.
 pub(super) fn totals(input: &Plan, spec: &WindowSpec, threads: usize) -> Result<Option<Plan>> {
@@ -36,14 +36,15 @@ pub(super) fn totals(input: &Plan, spec: &WindowSpec, threads: usize) -> Result<
 
 /// A new plan for the ascending `columns` of the rows of `plan`, in any order, that reads no more
 /// than it needs. `None` if that might give other rows, or cost more than a scan.
-fn again(plan: &Plan, columns: &[usize]) -> Result<Option<Plan>> {
+pub(super) fn again(plan: &Plan, columns: &[usize]) -> Result<Option<Plan>> {
     let schema = plan.schema();
     let of_input = |input: &Plan, index| column(&input.schema(), index);
     let (input, outputs, predicate): (_, Vec<_>, _) = if plan.fetch().is_some() {
         return Ok(None);
-    } else if plan.is::<ParquetScanExec>() {
-        let columns = columns.iter().map(|&index| column(&schema, index));
-        return project(plan.clone().reset_state()?, columns).map(Some);
+    } else if let Some(scan) = plan.downcast_ref::<ParquetScanExec>() {
+        return Ok(Some(Arc::new(
+            scan.with_projection(Some(columns.to_vec()))?,
+        )));
     } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
         let outputs = columns
             .iter()
@@ -83,7 +84,52 @@ fn again(plan: &Plan, columns: &[usize]) -> Result<Option<Plan>> {
     project(plan, outputs).map(Some)
 }
 
-fn project(input: Plan, outputs: impl IntoIterator<Item = Expression>) -> Result<Plan> {
+/// A plan whose last column has a number for each row, which is the same in every scan.
+pub(super) struct Numbered {
+    pub plan: Plan,
+    /// All numbers are below this.
+    pub end: u64,
+}
+
+/// A new plan for the rows of `plan` and their numbers. `None` unless they come straight from files,
+/// and would be the same in a second scan.
+pub(super) fn numbered(plan: &Plan, order: RowOrder) -> Result<Option<Numbered>> {
+    if let Some(scan) = plan.downcast_ref::<ParquetScanExec>() {
+        return Ok(scan.with_row_numbers(order)?.map(|(scan, end)| Numbered {
+            plan: Arc::new(scan),
+            end,
+        }));
+    }
+    let (projection, filter) = (
+        plan.downcast_ref::<ProjectionExec>(),
+        plan.downcast_ref::<FilterExec>(),
+    );
+    let outputs = projection.into_iter().flat_map(ProjectionExec::expr);
+    let mut expressions =
+        (outputs.clone().map(|output| &output.expr)).chain(filter.map(FilterExec::predicate));
+    let is_row_by_row = projection.is_some() || filter.is_some();
+    if !is_row_by_row || plan.fetch().is_some() || expressions.any(is_volatile) {
+        return Ok(None);
+    }
+    let Some(Numbered { plan: input, end }) = numbered(plan.children()[0], order)? else {
+        return Ok(None);
+    };
+    let schema = input.schema();
+    let last = schema.fields().len() - 1;
+    let plan: Plan = if let Some(filter) = filter {
+        let kept = filter.projection().as_ref();
+        let kept = kept.map(|kept| [kept, &[last][..]].concat());
+        let filter = FilterExecBuilder::new(filter.predicate().clone(), input);
+        Arc::new(filter.apply_projection(kept)?.build()?)
+    } else {
+        let numbers = (column(&schema, last), schema.field(last).name().clone());
+        let outputs = outputs.cloned().chain([numbers.into()]);
+        Arc::new(ProjectionExec::try_new(outputs, input)?)
+    };
+    Ok(Some(Numbered { plan, end }))
+}
+
+pub(super) fn project(input: Plan, outputs: impl IntoIterator<Item = Expression>) -> Result<Plan> {
     let named = outputs.into_iter().map(|output| {
         let name = match output.downcast_ref::<Column>() {
             Some(column) => column.name().to_owned(),

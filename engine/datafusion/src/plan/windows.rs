@@ -13,8 +13,10 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec as HostSortExec;
 use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
+use spillring::Runtime;
 
 use super::defaults::{self, RowDefault};
+use super::late::Stack;
 use super::order::{self, Order, Wanted};
 use super::{disclose, fallback, rescan};
 use crate::exec::{
@@ -23,7 +25,7 @@ use crate::exec::{
 };
 
 #[derive(Debug)]
-pub(super) struct PlanWindows;
+pub(super) struct PlanWindows(pub(super) Runtime);
 
 impl PhysicalOptimizerRule for PlanWindows {
     fn name(&self) -> &str {
@@ -35,32 +37,63 @@ impl PhysicalOptimizerRule for PlanWindows {
     }
 
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        rewrite(plan, &Wanted::default(), config.execution.target_partitions)
+        let threads = config.execution.target_partitions;
+        // A plan whose minimum is too large is tried again on fewer threads, so one thread must not
+        // ask for the memory of another operator.
+        let late_from_bytes = (threads > 1).then(|| self.0.limit_bytes());
+        let planner = WindowPlanner {
+            threads,
+            late_from_bytes,
+        };
+        planner.rewrite(plan, &Wanted::default())
     }
 }
 
-fn rewrite(plan: Plan, wanted: &Wanted, threads: usize) -> Result<Plan> {
-    // A table that plans a query of its own returns it with an admission, which becomes ours.
-    if plan.is::<AdmitExec>() {
-        return rewrite(plan.children()[0].clone(), wanted, threads);
+#[derive(Clone, Copy)]
+struct WindowPlanner {
+    threads: usize,
+    /// The columns of a larger input may be materialized late.
+    late_from_bytes: Option<usize>,
+}
+
+impl WindowPlanner {
+    fn rewrite(self, plan: Plan, wanted: &Wanted) -> Result<Plan> {
+        // A table that plans a query of its own returns it with an admission, which becomes ours.
+        if plan.is::<AdmitExec>() {
+            return self.rewrite(plan.children()[0].clone(), wanted);
+        }
+        if let Some(sort) = plan.downcast_ref::<HostSortExec>() {
+            let input = self.rewrite(sort.input().clone(), &wanted.and(&[], sort.expr()))?;
+            return canonical_sort(sort, input);
+        }
+        if let Some(window) = plan.downcast_ref::<WindowAggExec>()
+            && let Some(mut specs) = specs(window)?
+        {
+            if let Some(late) = self.materialize_late(&plan, wanted)? {
+                return Ok(late);
+            }
+            let below = wanted.and(&specs[0].partition_by, &specs[0].order_by);
+            let input = self.rewrite(window.input().clone(), &below)?;
+            let defaults: Vec<_> = specs.iter_mut().flat_map(defaults::extract).collect();
+            let stack = |input, spec| place(input, spec, wanted, self.threads);
+            return with_columns_of(&plan, specs.into_iter().try_fold(input, stack)?, &defaults);
+        }
+        let wanted = &plan
+            .fetch()
+            .map_or_else(|| wanted.clone(), |_| wanted.limited());
+        let children = plan.children().into_iter();
+        let children = children.map(|child| self.rewrite(child.clone(), wanted));
+        let children = children.collect::<Result<_>>()?;
+        replace_children_if_necessary(plan, children)
     }
-    if let Some(sort) = plan.downcast_ref::<HostSortExec>() {
-        let input = rewrite(sort.input().clone(), &wanted.and(&[], sort.expr()), threads)?;
-        return canonical_sort(sort, input);
+
+    fn materialize_late(mut self, windows: &Plan, wanted: &Wanted) -> Result<Option<Plan>> {
+        let Some(bytes) = self.late_from_bytes.take() else {
+            return Ok(None);
+        };
+        Stack::of(windows, wanted, specs)?
+            .materialize_late(bytes, |narrow| self.rewrite(narrow, &Wanted::default()))
     }
-    if let Some(window) = plan.downcast_ref::<WindowAggExec>()
-        && let Some(mut specs) = specs(window)?
-    {
-        let below = wanted.and(&specs[0].partition_by, &specs[0].order_by);
-        let input = rewrite(window.input().clone(), &below, threads)?;
-        let defaults: Vec<_> = specs.iter_mut().flat_map(defaults::extract).collect();
-        let stack = |input, spec| place(input, spec, wanted, threads);
-        return with_columns_of(&plan, specs.into_iter().try_fold(input, stack)?, &defaults);
-    }
-    let children = plan.children().into_iter();
-    let children = children.map(|child| rewrite(child.clone(), wanted, threads));
-    let children = children.collect::<Result<_>>()?;
-    replace_children_if_necessary(plan, children)
 }
 
 fn canonical_keys(keys: &[PhysicalSortExpr], input: &Plan) -> Result<Vec<PhysicalSortExpr>> {

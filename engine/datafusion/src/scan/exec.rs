@@ -2,20 +2,22 @@
 //!
 //! An unordered scan has a reader for each partition, and they take row groups from one queue,
 //! so they finish together and any but the first can stay shut when memory is short. A scan that
-//! is ordered, or has one row group, has one partition, and its threads divide the columns.
+//! is ordered, or has one row group, has one partition, and its threads are [`lanes`].
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::projection::ProjectionMapping;
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, conjunction};
+use datafusion::physical_expr::{
+    EquivalenceProperties, PhysicalExpr, PhysicalSortExpr, conjunction,
+};
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::filter::FilterExec;
@@ -28,14 +30,14 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
     StatisticsContext,
 };
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::file::RowGroup;
+use super::file::{ROW_NUMBER, RowGroup};
 use super::filter::ScanFilter;
 use super::reader::{Allowance, Reader};
-use super::{order, statistics};
-use crate::exec::ExecutionId;
+use super::{lanes, order, statistics};
+use crate::exec::{ExecutionId, column};
 
 /// Below this size, a second thread costs more than it saves.
 const PARALLEL_BYTES: usize = 1 << 20;
@@ -48,7 +50,7 @@ pub(crate) struct ParquetScanExec {
     /// The share of the rows that is expected to pass the filter, without the run-time filters.
     selectivity: f64,
     limit: Option<usize>,
-    /// How many threads it may use. A lone partition divides its columns among them.
+    /// How many threads it may use. A lone partition makes them its lanes.
     threads: usize,
     allowance: Allowance,
     /// What one reader holds.
@@ -64,6 +66,13 @@ pub(crate) struct ParquetScanExec {
 pub(super) struct Resources {
     pub threads: usize,
     pub limit_bytes: usize,
+}
+
+/// The order in which a scan must yield its rows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RowOrder {
+    Any,
+    File,
 }
 
 /// One pass over the rows, in one execution of a query. A partition that starts a second time begins
@@ -146,6 +155,37 @@ impl ParquetScanExec {
         let mut scan = self.copy();
         scan.filter.add_runtime(predicate, self.schema());
         scan.estimated()
+    }
+
+    /// The same scan with a last column that numbers the rows in the order of their files, and the
+    /// end of those numbers. `None` if it might stop early, or has a column of that name.
+    pub(crate) fn with_row_numbers(&self, order: RowOrder) -> Result<Option<(Self, u64)>> {
+        let (schema, mut groups, mut end) = (self.schema(), self.groups.to_vec(), 0);
+        let is_taken = |group: &RowGroup| group.column(ROW_NUMBER).is_some();
+        if self.limit.is_some()
+            || schema.column_with_name(ROW_NUMBER).is_some()
+            || groups.iter().any(is_taken)
+        {
+            return Ok(None);
+        }
+        for group in &mut groups {
+            group.first_number = Some(end);
+            end = end.saturating_add(group.rows() as u64);
+        }
+        let data_type = u32::try_from(end).map_or(DataType::UInt64, |_| DataType::UInt32);
+        let numbers = Arc::new(Field::new(ROW_NUMBER, data_type, false));
+        let fields = [&schema.fields()[..], &[numbers]].concat();
+        let schema = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
+        let known = EquivalenceProperties::new(Arc::clone(&schema));
+        let mut known = known.extend(self.properties.eq_properties.clone())?;
+        let mut scan = self.copy();
+        scan.groups = groups.into();
+        if order == RowOrder::File {
+            let numbers = column(&schema, schema.fields().len() - 1);
+            known.add_ordering([PhysicalSortExpr::new_default(numbers)]);
+            Arc::make_mut(&mut scan.properties).partitioning = Partitioning::UnknownPartitioning(1);
+        }
+        Ok(Some((scan.with_equivalences(known), end)))
     }
 
     /// The same scan of only the rows that pass all `conjuncts`. `None` if it cannot test them
@@ -297,13 +337,19 @@ impl ExecutionPlan for ParquetScanExec {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let (groups, filter) = (Arc::clone(&self.groups), self.filter.clone());
-        let reader = Reader::new(groups, self.schema(), filter, self.limit, &context);
+        let reader = Arc::new(Reader::new(
+            groups,
+            self.schema(),
+            filter,
+            self.limit,
+            &context,
+        ));
         let groups = self.groups.len();
         let options = &context.session_config().options().execution;
         let mut batches = if self.partitions() == 1 {
-            let lanes = self.threads;
-            stream::once(async move { reader.read_in_lanes(lanes) })
-                .flatten()
+            let threads = self.threads;
+            stream::once(async move { lanes::read(reader, threads) })
+                .try_flatten()
                 .boxed()
         } else if options.enable_file_stream_work_stealing {
             let (queue, bytes) = (self.join_run(partition, &context), self.reader_bytes);

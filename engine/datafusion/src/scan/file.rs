@@ -130,6 +130,7 @@ impl ParquetFile {
             .map(move |index| RowGroup {
                 file: Arc::clone(&self),
                 index,
+                first_number: None,
             })
             .filter(|group| group.rows() > 0 && group.is_wanted())
     }
@@ -145,7 +146,12 @@ fn is_empty(column: &Column, group: &RowGroupMetaData) -> bool {
 pub(super) struct RowGroup {
     pub file: Arc<ParquetFile>,
     pub index: usize,
+    /// The number of its first row, in a scan that has the column [`ROW_NUMBER`].
+    pub first_number: Option<u64>,
 }
+
+/// The name of the column that numbers a scan's rows.
+pub(super) const ROW_NUMBER: &str = "__spillring_row";
 
 impl RowGroup {
     /// DataFusion's scan divides a file by the same rule, so the two can share one.
@@ -171,6 +177,11 @@ impl RowGroup {
 
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.file.layout.find(name)
+    }
+
+    /// The number of its first row, if the column `name` has row numbers.
+    pub fn numbers_from(&self, name: &str) -> Option<u64> {
+        self.first_number.filter(|_| name == ROW_NUMBER)
     }
 
     pub fn chunks(&self, column: &Column) -> &[ColumnChunkMetaData] {

@@ -20,6 +20,7 @@ mod file_list;
 mod file_order;
 mod filter;
 mod footer;
+mod lanes;
 mod layout;
 mod like;
 mod listing;
@@ -45,7 +46,7 @@ use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 
 pub(crate) use adopt::BoundedScans;
 pub(crate) use deferred::DeferredScanExec;
-pub(crate) use exec::ParquetScanExec;
+pub(crate) use exec::{ParquetScanExec, RowOrder};
 pub use file::ParquetInput;
 pub(crate) use listing::without_file_statistics;
 pub use table::ParquetTable;

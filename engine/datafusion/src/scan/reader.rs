@@ -6,21 +6,18 @@
 //! same rows.
 
 use std::collections::BTreeMap;
-use std::pin::pin;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
-use futures::future::{Either, select};
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::basic::Compression;
-use tokio::sync::mpsc;
 
 use super::coalesce::coalesce;
 use super::decode::{BatchSize, Buffers, GroupDecoder};
@@ -31,14 +28,10 @@ use super::wide_struct::WideStruct;
 use super::zip::{Batches, ColumnStream, zip};
 use super::{bloom, page_index};
 
-const BATCH_BYTES: usize = 1 << 20;
+pub(super) const BATCH_BYTES: usize = 1 << 20;
 const MIN_ALLOWANCE_BYTES: usize = 12 << 20;
 /// What the reader of a band's spill file holds beside its batch.
 const SPILL_READER_BYTES: usize = 64 << 10;
-const MAX_LANES: usize = 8;
-/// How many batches a lane may be ahead of its consumer. A page of many batches is decompressed at
-/// once, so it takes a deep queue to keep both busy.
-const LANE_DEPTHS: (usize, usize) = (2, 32);
 
 /// What the pages that a scan has open may take.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +40,8 @@ pub(super) struct Allowance {
     pub bytes: usize,
     /// For a reader that holds two pages of each column.
     paired_bytes: usize,
-    lane_depth: usize,
+    /// For the batches that wait in its lanes.
+    pub queue_bytes: usize,
 }
 
 impl Allowance {
@@ -55,7 +49,7 @@ impl Allowance {
         Self {
             bytes: (limit_bytes / 4).max(MIN_ALLOWANCE_BYTES),
             paired_bytes: limit_bytes / 16,
-            lane_depth: (limit_bytes / 8 / BATCH_BYTES).clamp(LANE_DEPTHS.0, LANE_DEPTHS.1),
+            queue_bytes: limit_bytes / 8,
         }
     }
 
@@ -93,15 +87,15 @@ impl Allowance {
 
 /// Reads some of the columns of a scan, one row group after another.
 pub(super) struct Reader {
-    groups: Arc<[RowGroup]>,
-    filter: ScanFilter,
+    pub groups: Arc<[RowGroup]>,
+    pub filter: ScanFilter,
     /// All the scan's columns, with the filter's. They decide the size of batches, so all readers cut alike.
     scanned: SchemaRef,
     /// The columns of this reader.
-    schema: SchemaRef,
+    pub schema: SchemaRef,
     max_rows: usize,
-    allowance: Allowance,
-    env: Arc<RuntimeEnv>,
+    pub allowance: Allowance,
+    pub env: Arc<RuntimeEnv>,
     buffers: Arc<Buffers>,
 }
 
@@ -132,8 +126,39 @@ impl Reader {
         self.buffers.try_reserve(bytes)
     }
 
-    /// Decodes the groups with these indexes on the thread that polls.
-    pub fn read(self, groups: impl Iterator<Item = usize> + Send + 'static) -> Batches {
+    /// Another reader of the same scan, for the columns of `schema` and with buffers of its own.
+    pub fn sibling(&self, schema: SchemaRef, allowance_bytes: usize) -> Self {
+        Self {
+            groups: Arc::clone(&self.groups),
+            filter: self.filter.clone(),
+            scanned: Arc::clone(&self.scanned),
+            schema,
+            max_rows: self.max_rows,
+            allowance: Allowance {
+                bytes: allowance_bytes,
+                ..self.allowance
+            },
+            env: Arc::clone(&self.env),
+            buffers: buffers(&self.env),
+        }
+    }
+
+    /// What it holds at most, as far as the footers tell.
+    pub fn held_bytes(&self) -> usize {
+        self.allowance.reader_bytes(&self.groups, &self.scanned)
+    }
+
+    /// The number of batches in the group, before any filter.
+    pub fn batches_in(&self, group: &RowGroup) -> usize {
+        group.rows().div_ceil(self.batch_size(group).rows())
+    }
+
+    fn batch_size(&self, group: &RowGroup) -> BatchSize {
+        BatchSize::new(group, &self.scanned, self.max_rows, BATCH_BYTES)
+    }
+
+    /// Decodes the groups with these indexes on the thread that polls. No batch is empty.
+    pub fn read(self: Arc<Self>, groups: impl Iterator<Item = usize> + Send + 'static) -> Batches {
         let (is_filtered, max_rows) = (!self.filter.is_empty(), self.max_rows);
         let batches = stream::iter(groups).map(move |group| self.read_group(group));
         let batches = batches.try_flatten().boxed();
@@ -143,58 +168,8 @@ impl Reader {
         }
     }
 
-    /// Decodes on up to `threads` threads, each with its own columns, which keeps the order of the
-    /// rows and takes hardly more memory than one thread.
-    pub fn read_in_lanes(self, threads: usize) -> Batches {
-        let all = 0..self.groups.len();
-        let lanes = self.lanes(threads);
-        // A single lane still filters while its consumer works.
-        if lanes < 2 && (threads < 2 || lanes == 0 || self.filter.is_empty()) {
-            return self.read(all);
-        }
-        // The lanes' queues together hold whole batches. The shallowest count as in transit.
-        let queues = MemoryConsumer::new("ParquetScan").register(&self.env.memory_pool);
-        let extra_bytes = (self.allowance.lane_depth - LANE_DEPTHS.0) * BATCH_BYTES;
-        let depth = queues
-            .try_grow(extra_bytes)
-            .map_or(LANE_DEPTHS.0, |()| self.allowance.lane_depth);
-        let streams = balance(&self.groups, &self.schema, lanes)
-            .into_iter()
-            .map(|columns| {
-                let lane = Self {
-                    groups: Arc::clone(&self.groups),
-                    filter: self.filter.clone(),
-                    scanned: Arc::clone(&self.scanned),
-                    schema: Arc::new(self.schema.project(&columns)?),
-                    allowance: Allowance {
-                        bytes: self.allowance.bytes / lanes,
-                        ..self.allowance
-                    },
-                    env: Arc::clone(&self.env),
-                    buffers: buffers(&self.env),
-                    ..self
-                };
-                let batches = on_own_thread(lane.read(all.clone()), depth)?;
-                Ok(ColumnStream { columns, batches })
-            });
-        match streams.collect::<Result<_>>() {
-            Ok(streams) => holding(zip(self.schema, streams), queues),
-            Err(error) => stream::iter([Err(error)]).boxed(),
-        }
-    }
-
-    fn lanes(&self, threads: usize) -> usize {
-        let filter_bytes = self.groups.iter().map(|group| self.filter_bytes(group));
-        let filter_bytes = filter_bytes.max().unwrap_or(0).max(1);
-        let most = match self.filter.has_runtime_filters() {
-            true => 1,
-            false => (self.allowance.bytes / 2 / filter_bytes).clamp(1, MAX_LANES),
-        };
-        threads.min(most).min(self.schema.fields().len())
-    }
-
     /// The pages of the filter's columns.
-    fn filter_bytes(&self, group: &RowGroup) -> usize {
+    pub fn filter_bytes(&self, group: &RowGroup) -> usize {
         open_bytes(group, &self.filter.columns_with(&Schema::empty()))
     }
 
@@ -208,7 +183,7 @@ impl Reader {
             return Ok(stream::iter([Ok(none)]).boxed());
         };
         let rows = page_index::candidate_rows(group, &predicates);
-        let size = BatchSize::new(group, &self.scanned, self.max_rows, BATCH_BYTES);
+        let size = self.batch_size(group);
         let opened = self.filter.columns_with(&self.schema);
         self.buffers.expect(self.allowance.apply(group, &opened));
         (self.buffers).allow_pairs(self.allowance.allows_pairs(group, &opened));
@@ -312,66 +287,6 @@ fn open_bytes(group: &RowGroup, schema: &Schema) -> usize {
 
 fn buffers(env: &RuntimeEnv) -> Arc<Buffers> {
     Buffers::new(MemoryConsumer::new("ParquetScan").register(&env.memory_pool))
-}
-
-/// Deals the columns to lanes, the largest first and each to the lane with the least work.
-fn balance(groups: &[RowGroup], schema: &Schema, lanes: usize) -> Vec<Vec<usize>> {
-    let work = |name| {
-        groups
-            .iter()
-            .map(|group| group.cost(name).decoded_bytes)
-            .sum::<usize>()
-    };
-    let mut columns: Vec<_> = schema
-        .fields()
-        .iter()
-        .map(|f| work(f.name()))
-        .zip(0..)
-        .collect();
-    columns.sort_unstable();
-    let mut dealt = vec![(0, Vec::new()); lanes];
-    for (work, column) in columns.into_iter().rev() {
-        if let Some((load, lane)) = dealt.iter_mut().min() {
-            *load += work + 1;
-            lane.push(column);
-        }
-    }
-    dealt.into_iter().map(|(_, lane)| lane).collect()
-}
-
-/// Keeps `memory` reserved until the last batch.
-fn holding(batches: Batches, memory: MemoryReservation) -> Batches {
-    let next = async |(mut batches, memory): (Batches, _)| {
-        Some((batches.next().await?, (batches, memory)))
-    };
-    stream::unfold((batches, memory), next).fuse().boxed()
-}
-
-/// Runs a stream `depth` batches ahead of its consumer. The thread ends when the consumer is dropped.
-fn on_own_thread(batches: Batches, depth: usize) -> Result<Batches> {
-    // Every message may wake a thread, so a deep queue takes several batches in one.
-    let per_message = depth.div_ceil(4);
-    let (sender, mut receiver) = mpsc::channel(depth / per_message);
-    let mut messages = batches.ready_chunks(per_message);
-    // DataFusion's own spill files are read through Tokio.
-    let tokio = tokio::runtime::Handle::try_current();
-    let lane = std::thread::Builder::new().name("spillring-scan".to_owned());
-    lane.spawn(move || {
-        let _context = tokio.as_ref().map(|tokio| tokio.enter());
-        futures::executor::block_on(async {
-            let mut closed = pin!(sender.closed());
-            while let Either::Right((Some(message), _)) = select(&mut closed, messages.next()).await
-            {
-                let failed = message.iter().any(Result::is_err);
-                if sender.send(message).await.is_err() || failed {
-                    break;
-                }
-            }
-            drop(messages);
-        });
-    })?;
-    let messages = stream::poll_fn(move |cx| receiver.poll_recv(cx));
-    Ok(messages.flat_map(stream::iter).boxed())
 }
 
 async fn through_spill_file(

@@ -93,7 +93,8 @@ fn is_ordered_rightly(group: &RowGroup, leaf: usize) -> bool {
 
 pub(super) fn null_count(group: &RowGroup, name: &str) -> Option<u64> {
     let Some(column) = group.column(name) else {
-        let is_null = group.file.partition_value(name).is_none();
+        let is_null =
+            group.file.partition_value(name).is_none() && group.numbers_from(name).is_none();
         return Some(if is_null { group.rows() as u64 } else { 0 });
     };
     let chunk = group.metadata().column(column.flat_leaf()?);

@@ -1,5 +1,6 @@
 //! The sort against Arrow's in-memory comparators, on seeded random inputs.
 
+mod distribution;
 mod failures;
 mod limit;
 mod order;

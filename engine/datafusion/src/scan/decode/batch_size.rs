@@ -36,6 +36,10 @@ impl BatchSize {
         }
     }
 
+    pub fn rows(self) -> usize {
+        self.rows
+    }
+
     /// The bytes of text with which this column ends a batch.
     pub(super) fn text_bytes(self, group: &RowGroup, column: &str) -> usize {
         let usual_bytes = group.cost(column).decoded_bytes / group.rows() * self.rows;

@@ -1,9 +1,10 @@
 //! Reads selected rows of one column of a row group, with whichever decoder suits it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, new_null_array};
-use datafusion::arrow::datatypes::FieldRef;
+use datafusion::arrow::array::{ArrayRef, AsArray, UInt32Array, UInt64Array, new_null_array};
+use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::error::Result;
 use parquet::errors::Result as ParquetResult;
 
@@ -48,6 +49,9 @@ impl ColumnReader {
 
     /// Reads the first of `rows`, and as many of the others as suit one batch.
     pub fn read(&mut self, rows: &Selection) -> Result<Values> {
+        if let Some(first) = self.chunks.group.numbers_from(self.field.name()) {
+            return Ok(row_numbers(rows, first, self.field.data_type()).into());
+        }
         let mut decoder = self.decoder.take();
         let values = self.in_column(|column| {
             if decoder.is_none()
@@ -112,5 +116,13 @@ impl ColumnReader {
                 corrupt(format!("column \"{name}\" of row group {index}: {cause}"))
             })
         })
+    }
+}
+
+fn row_numbers(rows: &Selection, first: u64, data_type: &DataType) -> ArrayRef {
+    let number = |row| first + row as u64;
+    match data_type {
+        DataType::UInt32 => Arc::new(UInt32Array::from(rows.map(|row| number(row) as u32))),
+        _ => Arc::new(UInt64Array::from(rows.map(number))),
     }
 }

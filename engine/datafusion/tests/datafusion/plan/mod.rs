@@ -6,6 +6,7 @@ mod buffers;
 mod differential;
 mod faults;
 mod foreign;
+mod late;
 mod shapes;
 mod sqllogic;
 mod totals;

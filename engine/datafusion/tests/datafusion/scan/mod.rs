@@ -4,6 +4,7 @@ mod bounds;
 mod damage;
 mod filters;
 mod joins;
+mod lanes;
 mod planning;
 mod values;
 mod writers;
