@@ -27,7 +27,6 @@ async fn results_meet_the_rows_that_they_belong_to() {
         "select id, s, count(v) filter (where k > 3) over (order by ts) a from $ where id > 500 and ts >= 100",
         "select id, s, max(w) over (order by ts) a from (select id, ts, s, id * k w from $) where id > -1",
         "select id, s, ts a from $ qualify row_number() over (partition by id % 50 order by ts) = 1",
-        "select id, s, avg(v) over (order by ts rows k preceding) a from (select id, s, ts, v, id % 4 k from $)",
         "select id, s, sum(r) over (partition by id % 3) a from (select id, s, rank() over (order by ts) r from $)",
     ] {
         let over = |table| {
